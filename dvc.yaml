@@ -20,6 +20,7 @@ stages:
       - &execution src/qklab/execution
       - &kernels src/qklab/kernels
       - &anomaly src/qklab/anomaly
+      - &tabular src/qklab/tabular
       - &adaptation src/qklab/adaptation
       - &data src/qklab/data
       - &study src/qklab/study
@@ -31,7 +32,7 @@ stages:
     params: [kernels, "${profile}.anomaly"]
     deps: [notebooks/11_kernels.ipynb, "data/prepared/${profile}",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - data/kernels/${profile}/simulated: {persist: true}
 
@@ -40,7 +41,7 @@ stages:
     params: [kernels, train, "${profile}.anomaly"]
     deps: [notebooks/12_train.ipynb, "data/prepared/${profile}", "data/kernels/${profile}/simulated",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - data/trained/${profile}: {persist: true}
       - results/${profile}/anomaly/timings.csv: &uncached {persist: true, cache: false}
@@ -50,7 +51,7 @@ stages:
     params: [table, synthetic, kernels, train, "${profile}.anomaly"]
     deps: [notebooks/13_evaluate.ipynb, "data/trained/${profile}",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - results/${profile}/anomaly/runs.csv: *uncached
       - results/${profile}/anomaly/summary.csv: *uncached
@@ -85,7 +86,7 @@ stages:
     params: [table, kernels.subsampling, "${profile}.noise"]
     deps: [notebooks/30_noise.ipynb, "${table.path}", *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - results/${profile}/noise/error.csv: *uncached
       - results/${profile}/noise/detection.csv: *uncached
@@ -111,7 +112,7 @@ stages:
     params: ["${profile}.adaptation"]
     deps: [notebooks/20_adaptation.ipynb, data/raw/mnist_8x8.csv, *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - results/${profile}/adaptation/runs.csv: *uncached
       - results/${profile}/adaptation/methods.csv: *uncached
@@ -154,7 +155,7 @@ stages:
              "${profile}.benchmark"]
     deps: [notebooks/40_benchmark.ipynb, "${table.path}", data/raw, *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - results/${profile}/benchmark/runs.csv: *uncached
       - results/${profile}/benchmark/summary.csv: *uncached
@@ -183,7 +184,7 @@ stages:
     params: [table, "${profile}"]
     deps: [notebooks/45_training.ipynb, "${table.path}", data/raw/mnist_8x8.csv,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *adaptation, *data, *study]
+           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
     outs:
       - results/${profile}/training/runs.csv: *uncached
       - results/${profile}/training/comparisons.csv: *uncached

@@ -6,9 +6,9 @@ from scipy.special import logsumexp
 from sklearn.svm import OneClassSVM
 
 from qklab import iqp_map
-from qklab.anomaly.ensemble import Ensemble
-from qklab.anomaly.recipes import EnsembleSettings
 from qklab.kernels.registers import RegisterKernel, compute_distances
+from qklab.tabular.detection.ensemble import Ensemble
+from qklab.tabular.detection.recipes import EnsembleSettings
 
 both_metrics = pytest.mark.parametrize("metric", ["sqeuclidean", "cityblock"])
 

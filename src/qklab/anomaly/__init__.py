@@ -1,1 +1,1 @@
-"""One-class SVMs on quantum kernels, their ensembles and the recommended detector."""
+"""One-class SVMs on quantum kernels, and their ensembles."""

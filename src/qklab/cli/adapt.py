@@ -52,7 +52,7 @@ def adapt(
             f"{len(labels):,} rows. It must contain two or more classes that repeat."
         )
 
-    from qklab.adaptation.adapter import DomainAdapter
+    from qklab.tabular.shift.adapter import DomainAdapter
 
     # Each table's own median is in that table's units.
     source_rows, target_rows = (

@@ -55,10 +55,10 @@ def detect(
 
     import numpy as np
 
-    from qklab.anomaly.detector import AnomalyDetector
-    from qklab.anomaly.model_file import is_model_file, load_model, save_model
     from qklab.data.tables import Table
     from qklab.data.writing import check_writable, write_table
+    from qklab.tabular.detection.detector import AnomalyDetector
+    from qklab.tabular.detection.model_file import is_model_file, load_model, save_model
 
     if save and save.exists() and not is_model_file(save):
         raise ValueError(f"{save}: it exists and is not a model file. Choose another name.")

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from qklab.anomaly.detector import AnomalyDetector
 from qklab.study.config.anomaly import Subsampling
 from qklab.study.config.controls import Entry, list_entries
 from qklab.study.config.method import Method
@@ -22,6 +21,7 @@ from qklab.study.experiments.outputs import Tables, compare_with_controls, descr
 from qklab.study.experiments.scores import compute_detection_scores
 from qklab.study.pipeline.grid import Rows
 from qklab.study.statistics import compute_interval
+from qklab.tabular.detection.detector import AnomalyDetector
 from qklab.utils.cost import metered
 
 # The share of anomalies among the training rows.

@@ -9,7 +9,6 @@ from sklearn.preprocessing import StandardScaler
 
 from qklab.adaptation.linear_algebra import LinearAlgebraQTCA
 from qklab.adaptation.tca import TCA
-from qklab.anomaly.detector import AnomalyDetector
 from qklab.data.creditcard import FEATURES
 from qklab.study.config.benchmark import TABLE, ShiftSettings
 from qklab.study.config.params import Study
@@ -19,6 +18,7 @@ from qklab.study.experiments.outputs import Tables
 from qklab.study.experiments.scores import compute_detection_scores
 from qklab.study.pipeline.grid import Rows
 from qklab.study.statistics import summarize_scores
+from qklab.tabular.detection.detector import AnomalyDetector
 from qklab.utils.seeds import derive_seed
 
 _CONTAMINATION = 0.05

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 from qklab import AnomalyDetector, load_model, save_model
-from qklab.anomaly.model_file import is_model_file
+from qklab.tabular.detection.model_file import is_model_file
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -32,8 +32,8 @@ class FileCreator:
 def test_loaded_model_equals_saved_model_without_fitting(tmp_path, monkeypatch, options):
     detector = AnomalyDetector(**options).fit(create_frame(0))
     save_model(detector, tmp_path / "model")
-    monkeypatch.delattr("qklab.anomaly.ensemble.solve_dual")
-    monkeypatch.delattr("qklab.anomaly.numeric.get_recipe")
+    monkeypatch.delattr("qklab.tabular.detection.ensemble.solve_dual")
+    monkeypatch.delattr("qklab.tabular.detection.numeric.get_recipe")
     loaded = load_model(tmp_path / "model")
     frame = pd.concat([create_frame(0), create_frame(1)])
     np.testing.assert_array_equal(

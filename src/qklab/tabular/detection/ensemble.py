@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from qklab.anomaly.dual import solve_dual
-from qklab.anomaly.recipes import EnsembleSettings
 from qklab.anomaly.subsampling import draw_subsamples
 from qklab.kernels.registers import compute_distances
+from qklab.tabular.detection.recipes import EnsembleSettings
 from qklab.utils.memory import partition_rows
 from qklab.utils.seeds import derive_seed
 from qklab.utils.threads import map_threads

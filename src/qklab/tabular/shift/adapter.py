@@ -11,15 +11,15 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from qklab.adaptation.domains import encode_source_labels
-from qklab.adaptation.shift.gap import GapMeter
-from qklab.adaptation.shift.selection import (
+from qklab.adaptation.tca import TCA
+from qklab.execution.estimators import fit_atomically
+from qklab.tabular.shift.gap import GapMeter
+from qklab.tabular.shift.selection import (
     Selection,
     Selector,
     fit_classifier,
     is_significantly_positive,
 )
-from qklab.adaptation.tca import TCA
-from qklab.execution.estimators import fit_atomically
 from qklab.utils.extremes import replace_extremes
 from qklab.utils.hashing import compute_row_ids
 from qklab.utils.validation import check_choice, check_rows

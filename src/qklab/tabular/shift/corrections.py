@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from qklab.adaptation.shift.class_model import ClassModel
-from qklab.adaptation.shift.rotation import fit_rotation
+from qklab.tabular.shift.class_model import ClassModel
+from qklab.tabular.shift.rotation import fit_rotation
 
 _SCREENING_STEPS, _REFINEMENT_STEPS, _REFINED_STARTS = 2, 20, 3
 _CORAL_RANK = 64

@@ -14,11 +14,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from qklab.anomaly.base import TrainingScores
-from qklab.anomaly.columns import Column
-from qklab.anomaly.detector import AnomalyDetector, TableModel
-from qklab.anomaly.imputation import Imputer
-from qklab.anomaly.numeric import KernelSettings
 from qklab.kernels.bound import BoundKernel
+from qklab.tabular.detection.columns import Column
+from qklab.tabular.detection.detector import AnomalyDetector, TableModel
+from qklab.tabular.detection.imputation import Imputer
+from qklab.tabular.detection.numeric import KernelSettings
 from qklab.utils.files import PathLike, write_atomically
 
 _FORMAT = 2

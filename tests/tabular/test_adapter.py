@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from qklab import DomainAdapter
-from qklab.adaptation.shift.gap import GapMeter
+from qklab.tabular.shift.gap import GapMeter
 
 TABLES = {"wine": load_wine(return_X_y=True), "digits": load_digits(return_X_y=True)}
 CLASS_MIXES = [*product(["wine"], [None, 0, 1, 2]), *product(["digits"], [None, 1, 2])]

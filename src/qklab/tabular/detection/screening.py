@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from qklab.anomaly.ensemble import Ensemble
 from qklab.kernels.registers import compute_distances
+from qklab.tabular.detection.ensemble import Ensemble
 from qklab.utils.memory import partition_rows
 from qklab.utils.threads import map_threads
 

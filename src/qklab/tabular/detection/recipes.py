@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qklab.anomaly.views import ViewSettings
+from qklab.tabular.detection.views import ViewSettings
 
 
 class EnsembleSettings(NamedTuple):

@@ -7,14 +7,19 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from qklab.anomaly.ensemble import Ensemble, compute_median_distance
-from qklab.anomaly.recipes import EnsembleSettings, get_recipe
-from qklab.anomaly.screening import ClusterLimit, compute_radii, screen_rows, split_suspects
-from qklab.anomaly.views import View
 from qklab.devices.device import Backend
 from qklab.kernels.bound import BoundKernel, MeasuredKernel
 from qklab.kernels.registers import RegisterKernel
 from qklab.kernels.stored_counts import check_stored_counts
+from qklab.tabular.detection.ensemble import Ensemble, compute_median_distance
+from qklab.tabular.detection.recipes import EnsembleSettings, get_recipe
+from qklab.tabular.detection.screening import (
+    ClusterLimit,
+    compute_radii,
+    screen_rows,
+    split_suspects,
+)
+from qklab.tabular.detection.views import View
 from qklab.utils.seeds import derive_seed
 
 _NEIGHBOR_COUNT = 5

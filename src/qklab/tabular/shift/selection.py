@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
-from qklab.adaptation.shift.class_model import ClassModel
-from qklab.adaptation.shift.corrections import Correction, CorrectionSearch
-from qklab.adaptation.shift.gap import Gap, GapMeter
-from qklab.adaptation.shift.rotation import rotate_out_of_fold
+from qklab.tabular.shift.class_model import ClassModel
+from qklab.tabular.shift.corrections import Correction, CorrectionSearch
+from qklab.tabular.shift.gap import Gap, GapMeter
+from qklab.tabular.shift.rotation import rotate_out_of_fold
 
 # Gaps are in standard errors. A shift needs more evidence than a misfit of its correction.
 _MIN_SHIFT_GAP = 3.0

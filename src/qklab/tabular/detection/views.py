@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from qklab.anomaly.covariance import estimate_covariance, estimate_robust_covariance
+from qklab.tabular.detection.covariance import estimate_covariance, estimate_robust_covariance
 from qklab.utils.extremes import MAX_VALUE, compute_deviation_limit
 
 

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from qklab.anomaly.covariance import estimate_robust_covariance
-from qklab.anomaly.views import View, compute_scales
+from qklab.tabular.detection.covariance import estimate_robust_covariance
+from qklab.tabular.detection.views import View, compute_scales
 from qklab.utils.extremes import MAX_VALUE
 from qklab.utils.memory import partition_rows
 

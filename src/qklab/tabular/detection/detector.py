@@ -10,12 +10,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qklab.anomaly.base import OneClassModel, TrainingScores, compute_content_ids
-from qklab.anomaly.columns import HOURS, Column, convert_numbers
-from qklab.anomaly.contingency import ContingencyModel
-from qklab.anomaly.imputation import Imputer
-from qklab.anomaly.numeric import KernelSettings, NumericModel
 from qklab.devices.device import Backend, BackendEstimator
 from qklab.execution.estimators import check_budget_first, fit_atomically
+from qklab.tabular.detection.columns import HOURS, Column, convert_numbers
+from qklab.tabular.detection.contingency import ContingencyModel
+from qklab.tabular.detection.imputation import Imputer
+from qklab.tabular.detection.numeric import KernelSettings, NumericModel
 from qklab.utils.memory import partition_rows
 from qklab.utils.seeds import RandomState, derive_seed, resolve_seed
 from qklab.utils.threads import limit_blas_threads, run_single_threaded

@@ -1,0 +1,1 @@
+"""The recommended detector and adapter for raw tables."""

@@ -1,0 +1,1 @@
+"""`AnomalyDetector` and its model file."""
