@@ -1,5 +1,6 @@
 import csv
 import gzip
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from qklab.data import layout, sheets
 from qklab.data.delimited import decode_text, read_delimited
-from qklab.data.tables import Table, load_labelled
+from qklab.data.tables import Table, load_dataset, load_labelled
 from qklab.data.totals import find_summary_rows
 
 RNG = np.random.default_rng(0)
@@ -87,6 +88,9 @@ VARIANTS = {
     "keel.dat": ARFF[ARFF.lower().index("@relation") :].replace("@RELATION", "@relation"),
     "title.csv": "Sales, first quarter\nExported,2024\n\n" + PLAIN,
     "units-row.csv": PLAIN.replace("\n", "\n,,,EUR,-,°C,\n", 1),
+    "dashes-row.csv": PLAIN.replace("\n", "\n,,,-,-,-,\n", 1),
+    "one-dash-row.csv": PLAIN.replace("\n", "\n,,,,-,,\n", 1),
+    "two-units-rows.csv": PLAIN.replace("\n", "\n-,–,n/a,EUR,[-],°C,-\n" + "---," * 6 + "\n", 1),
     "blank-rows.csv": PLAIN.replace("\n503", "\n\n,,,,,,\n  \n503") + "\n\n",
     "totals.csv": PLAIN + "Gesamt" + SUMS,
     "unlabelled-totals.csv": PLAIN + SUMS,
@@ -310,3 +314,85 @@ def test_load_labelled_applies_missing_codes_and_use(write_file, tmp_path):
     pd.DataFrame({"x": np.float32([-99.9, 2]), "y": [0, 1]}).to_parquet(tmp_path / "t.parquet")
     X, _ = load_labelled(tmp_path / "t.parquet", "y", 1, missing=[-99.9])
     np.testing.assert_array_equal(X["x"], [np.nan, 2])
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("number_format", ["%.18e", "%+.3E", "%.0e", "%f"])
+def test_labels_written_by_savetxt_are_numbers(tmp_path, delimiter, number_format):
+    path, header = tmp_path / "t.txt", delimiter.join("yx")
+    np.savetxt(
+        path, [[-1, 0.5], [1, 3], [1, 7], [-0.0, 2]], number_format, delimiter, header=header
+    )
+    assert load_labelled(path, "y", anomaly=-1)[1].tolist() == [1, 0, 0, 0]
+    assert Table(path).read_labels("y").tolist() == ["-1", "1", "1", "0"]
+
+
+def test_table_keeps_first_row_of_missing_numbers(write_file):
+    for first_row in ("NA,NA,", "-,-,ok"):
+        assert len(Table(write_file(f"a,b,c\n{first_row}\n1,2,ok\n3,5,ok\n")).row_numbers) == 3
+
+
+def write_distant_cells(path, row, column):
+    workbook = openpyxl.Workbook()
+    for offset, value in enumerate(["x", 1.5, 2.5]):
+        workbook.active.cell(row + offset, column, value)
+    workbook.save(path)
+    return path
+
+
+def test_worksheet_with_leading_empty_area_is_checked_and_not_materialized(tmp_path):
+    with pytest.raises(ValueError, match="50,000,000 cells"):
+        Table(write_distant_cells(tmp_path / "t.xlsx", 60_001, 1000))
+    path = write_distant_cells(tmp_path / "t.xlsx", 20_001, 1000)
+    tracemalloc.start()
+    table = Table(path)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.sheet.cells["x"].to_dict() == {20_002: 1.5, 20_003: 2.5}
+    assert peak_bytes < 10**7
+
+
+def test_worksheet_with_value_in_last_cell_is_refused_before_loading(tmp_path):
+    workbook = openpyxl.load_workbook(path := write_distant_cells(tmp_path / "t.xlsx", 1, 1))
+    workbook.active["XFD100000"].number_format = "0.00"
+    workbook.save(path)
+    assert Table(path).row_numbers.tolist() == [2, 3]
+    workbook.active["XFD100000"] = 1
+    workbook.save(path)
+    with pytest.raises(ValueError, match="16,384 columns"):
+        Table(path)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["Setosa", " setosa", "None"], ["setosa", "setosa", "none"]),
+        (["+", "-", "+"], ["+", "-", "+"]),
+        (["NA", "EU", "EU"], ["na", "eu", "eu"]),
+        (["1.0", "-1e+00", "2"], [1, -1, 2]),
+        (["1,5 kg", "2,25 kg", "3 kg"], [1.5, 2.25, 3.0]),
+    ],
+)
+def test_load_dataset_reads_labels_of_any_type(write_file, cells, expected):
+    rows = [f"{k}0;{k};ab;{cell};{7 + k // 2};" for k, cell in enumerate(cells)]
+    data = load_dataset(write_file("\n".join(["z;id;note;y;site;a", *rows]) + "4"), "Y", "site")
+    assert data.labels.tolist() == expected and data.labels.dtype == np.array(expected).dtype
+    assert data.groups.tolist() == ["7", "7", "8"] and data.unused == {"id": "id", "note": "text"}
+    np.testing.assert_array_equal(data.features.T, [[0, 10, 20], [np.nan, np.nan, 4]])
+    assert data.features.index.tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("labels", ["1,,0", "1,nan,0", "1.5,None,2", "1,-,0", "cat,N/A,dog"])
+def test_load_dataset_names_row_of_missing_label(write_file, labels):
+    path = write_file("x,y\n" + "".join(f"0.5,{label}\n" for label in labels.split(",")))
+    with pytest.raises(ValueError, match="row 3 has no label in column 'y'"):
+        load_dataset(path, "y")
+
+
+def test_load_dataset_reads_features_of_training_file(write_file):
+    path = write_file("y,B,a\nok,1,2.5\nfraud,3,4.5\n")
+    data = load_dataset(path, "y", features=["a", "b"], is_anomaly_label=True)
+    assert data.features.to_dict("list") == {"a": [2.5, 4.5], "b": [1, 3]}
+    assert data.labels.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="no column is named 'c'"):
+        load_dataset(path, "y", features=["a", "c"])

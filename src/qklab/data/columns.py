@@ -92,6 +92,11 @@ class Column:
         values[self._is_stored_number] = self.cells[self._is_stored_number].to_numpy(float)
         return values
 
+    @property
+    def has_numbers(self) -> bool:
+        """Whether most of the cells that are not missing are numbers."""
+        return bool(2 * np.isfinite(self.numbers).sum() > (~self.is_missing).sum())
+
     @cached_property
     def date_orders(self) -> set[bool]:
         return infer_date_orders(self.text) if self._has_date_text else set()

@@ -1,5 +1,6 @@
 """Location of the header and the data among the rows of a text file or worksheet."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -15,6 +16,7 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
 HEAD_ROW_COUNT = 60
 _BLOCK_CELL_COUNT = 500_000
+_NO_UNIT = r"[\[(]?[-–—]+[\])]?"
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -59,7 +61,7 @@ def build_sheet(rows: Iterator[NumberedRow], dtype: Any, starts_with_header: boo
         header = ["", *header]
     notes = [f"skipped the title above row {header_number}"] if start else []
     notes += [] if has_header else ["found no header, so the columns are numbered"]
-    if has_header and _starts_with_units([row for _, row in body]):
+    while has_header and _starts_with_units([row for _, row in body]):
         notes.append(f"skipped the units in row {body.pop(0)[0]}")
     width = len(header)
     min_width = max(index for index, cell in enumerate(header, 1) if str(cell).strip())
@@ -101,11 +103,19 @@ def _has_row_names(header: Sequence[Any], body: list[Sequence[Any]]) -> bool:
 
 
 def _starts_with_units(body: list[Sequence[Any]]) -> bool:
-    """Return whether the first row has words above two or more numbers, and nothing else."""
-    if len(body) < 2 or any(map(is_number, body[0])) or not _count_words(body[0]):
+    """Return whether the first row has only dashes, and words above columns of numbers."""
+    cells = _get_nonblank_cells(body[0])
+    if len(body) < 2 or any(map(is_number, cells)):
         return False
-    cells_below = [below for cell, below in zip(*body[:2], strict=False) if str(cell).strip()]
-    return len(cells_below) > 1 and all(map(is_number, cells_below))
+    unit_count = 0
+    for cell, *column in zip(*body, strict=False):
+        if re.fullmatch(_NO_UNIT, str(cell).strip()):
+            unit_count += 1
+        elif _count_words([cell]):
+            if len(cells) < 2 or sum(map(is_number, column)) <= _count_words(column):
+                return False
+            unit_count += 1
+    return unit_count > 0
 
 
 def _find_header(rows: list[Sequence[Any]]) -> tuple[int, bool]:

@@ -4,10 +4,12 @@ import csv
 import datetime
 import gzip
 import io
+import re
 import zlib
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +22,7 @@ from python_calamine import (
 )
 
 from qklab.data.delimited import read_arff, read_delimited
-from qklab.data.layout import Sheet, build_sheet, check_size
+from qklab.data.layout import MAX_CELLS, Sheet, build_sheet, check_size
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data", ".tab", ".arff")
@@ -47,7 +49,7 @@ def read_sheet(path: Path) -> Sheet:
         is_arff = suffix == ".arff" or content.startswith(b"@relation ")  # KEEL names it .dat
         return read_arff(content) if is_arff else read_delimited(content, suffix)
     except (
-        CalamineError, csv.Error, pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError
+        CalamineError, csv.Error, pa.ArrowException, gzip.BadGzipFile, BadZipFile, zlib.error, EOFError
     ) as error:  # fmt: skip
         raise ValueError(f"it is not a readable {path.suffix} file ({error}).") from error
 
@@ -93,7 +95,30 @@ def _read_parquet(path: Path) -> Sheet:
     return Sheet(cells.set_axis(cells.index + 1), arrow_table=table, index_names=index_names)
 
 
+def _check_xlsx_ranges(path: Path) -> None:
+    """calamine allocates the whole range between a worksheet's first and last cell on loading."""
+    with ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+        heads = b"".join(archive.open(name).read(4096) for name in names)
+    ends = re.findall(rb'dimension ref="\w+:([A-Z]+)([0-9]+)"', heads)
+    from openpyxl import load_workbook
+    from openpyxl.utils import column_index_from_string
+
+    if all(column_index_from_string(c.decode()) * int(row) <= MAX_CELLS for c, row in ends):
+        return
+    # A declared range includes cells that are only formatted.
+    with closing(load_workbook(path, read_only=True)) as workbook:
+        for worksheet in (w for w in workbook.worksheets if w.sheet_state == "visible"):
+            worksheet.reset_dimensions()
+            width = 0
+            for row_number, row in enumerate(worksheet.values, 1):
+                if numbers := [k for k, cell in enumerate(row, 1) if cell is not None]:
+                    check_size(row_number, width := max(width, numbers[-1]))
+
+
 def _read_workbook(path: Path) -> Sheet:
+    if is_xlsx := path.suffix.lower() in (".xlsx", ".xlsm"):
+        _check_xlsx_ranges(path)
     with (
         path.open("rb") as file,
         CalamineWorkbook.from_filelike(file) as workbook,
@@ -109,11 +134,12 @@ def _read_workbook(path: Path) -> Sheet:
         # The first worksheet, unless it is so small that it is a cover or notes.
         max_size = max(worksheet.height * worksheet.width for worksheet in worksheets)
         worksheet = next(w for w in worksheets if 10 * w.height * w.width >= max_size)
-        check_size(worksheet.height, worksheet.width)
-        rows: list[list[Any]] = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _restore_early_dates(rows, path, worksheet.name)
-    sheet = build_sheet(enumerate((list(map(_convert_cell, row)) for row in rows), 1), object)
+        check_size(*(index + 1 for index in worksheet.end or (0, 0)))
+        start = [index + 1 for index in worksheet.start or (0, 0)]
+        rows: list[list[Any]] = worksheet.to_python(skip_empty_area=True, preserve_errors=True)
+    if is_xlsx:
+        _restore_early_dates(rows, path, worksheet.name, start)
+    sheet = build_sheet(enumerate((list(map(_convert_cell, r)) for r in rows), start[0]), object)
     if len(worksheets) > 1:
         sheet.notes.append(f"read the sheet {worksheet.name!r}, one of {len(worksheets)}")
     return sheet
@@ -125,14 +151,18 @@ def _convert_cell(cell: Any) -> Any:
     return cell.value if type(cell) is CellError else cell
 
 
-def _restore_early_dates(rows: list[list[Any]], path: Path, worksheet_name: str) -> None:
-    """Reread the time cells of `rows` in place: calamine reduces a date before 1900 to its time."""
+def _restore_early_dates(rows: list[list[Any]], path: Path, name: str, start: list[int]) -> None:
+    """Reread the time cells of `rows` in place: calamine reduces a date before 1900 to its time.
+
+    `start` holds the row and column numbers of the first cell in the worksheet `name`.
+    """
     if not any(type(cell) is datetime.time for row in rows for cell in row):
         return
     from openpyxl import load_workbook
 
     with closing(load_workbook(path, read_only=True, data_only=True)) as workbook:
-        values = workbook[worksheet_name].iter_rows(1, len(rows), 1, len(rows[0]), values_only=True)
+        bounds = start[0], start[0] + len(rows) - 1, start[1], start[1] + len(rows[0]) - 1
+        values = workbook[name].iter_rows(*bounds, values_only=True)
         for row, reread_row in zip(rows, values, strict=False):
             for index, cell in enumerate(reread_row):
                 if type(row[index]) is datetime.time and isinstance(cell, datetime.datetime):

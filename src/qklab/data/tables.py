@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,11 +48,11 @@ class Table:
         return self.sheet.cells.index
 
     def has_column(self, name: str) -> bool:
-        return normalize_text(name) in self._names_by_key
+        return _normalize_name(name) in self._names_by_key
 
     def resolve_name(self, name: str) -> str:
         """Return the table's spelling of the column name `name`."""
-        matches = self._names_by_key.get(normalize_text(name), [])
+        matches = self._names_by_key.get(_normalize_name(name), [])
         if name.strip() in matches or len(matches) == 1:
             return name.strip() if name.strip() in matches else matches[0]
         names = ", ".join(map(repr, list(self.columns)[:12])) + ", ..." * (len(self.columns) > 12)
@@ -76,9 +77,8 @@ class Table:
         kinds = {name: column.kind for name, column in self.columns.items() if name not in ignored}
         for name in forced:
             column = self.columns[name]
-            has_numbers = 2 * np.isfinite(column.numbers).sum() > (~column.is_missing).sum()
             is_date = column.dates is not None and column.kind != "category"
-            kinds[name] = "number" if has_numbers else "datetime" if is_date else "category"
+            kinds[name] = "number" if column.has_numbers else "datetime" if is_date else "category"
             if kinds[name] not in allowed_kinds:
                 raise ValueError(f"{self.path}: column {name!r} does not contain numbers.")
         names = [name for name, kind in kinds.items() if kind in allowed_kinds]
@@ -106,14 +106,26 @@ class Table:
 
     def read_labels(self, name: str, *, allow_missing: bool = False) -> pd.Series:
         """Return normalized labels by row number; `allow_missing` skips rows without one."""
-        text = self.get_column(name).text
-        keys = {cell: normalize_label(cell) for cell in text.unique()}
-        labels = text.map(keys)
+        column = self.get_column(name)
+        labels = column.text.map({cell: normalize_label(cell) for cell in column.text.unique()})
         is_missing = labels.isin(["", "?", *map(normalize_label, self.missing_codes)])
+        if column.has_numbers:
+            is_missing |= column.is_missing
+        else:  # `-` is a class, as beside `+`
+            is_missing |= column.read_categories().isna() & (labels != "-")
         if is_missing.any() and not allow_missing:
             row_number = is_missing.idxmax()
             raise ValueError(f"{self.path}: row {row_number} has no label in column {name!r}.")
         return labels[~is_missing]
+
+    def read_targets(self, name: str) -> np.ndarray:
+        """Return the labels of column `name`: integers, floats or normalized strings."""
+        labels, column = self.read_labels(name), self.get_column(name)
+        if not (column.kind == "number" or np.isfinite(column.numbers).all()):
+            return labels.to_numpy(str)
+        numbers = self._read_numbers(self.resolve_name(name))
+        is_integer = (numbers == numbers.round()) & (np.abs(numbers) < 2**53)
+        return numbers.astype(int) if is_integer.all() else numbers
 
     def read_anomaly_labels(self, name: str, anomaly: object = None) -> np.ndarray:
         labels = self.read_labels(name)
@@ -135,7 +147,7 @@ class Table:
             self.columns[name] = Column(
                 own_name, cells, self.missing_codes, header in self.sheet.index_names
             )
-            self._names_by_key.setdefault(normalize_text(name), []).append(name)
+            self._names_by_key.setdefault(_normalize_name(name), []).append(name)
         columns = self.columns.values()
         marks = {column.decimal_marks for column in columns} - {"", ".,"}
         default_mark = "." if self.sheet.delimiter == "," and not marks else None
@@ -186,6 +198,53 @@ class Table:
             yield
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from error
+
+
+def _normalize_name(name: str) -> str:
+    return normalize_text(name).removeprefix("# ")  # `np.savetxt` starts its header with "# "
+
+
+class Dataset(NamedTuple):
+    """`features` are floats with NaN where missing, indexed by the file's row numbers.
+
+    `unused` gives the kind of each column that is neither a feature, the label nor the group.
+    """
+
+    features: pd.DataFrame
+    labels: np.ndarray
+    groups: np.ndarray | None
+    unused: dict[str, str]
+
+
+def load_dataset(
+    path: PathLike,
+    label: str,
+    group: str | None = None,
+    *,
+    features: Iterable[str] | None = None,
+    is_anomaly_label: bool = False,
+    anomaly: object = None,
+) -> Dataset:
+    """Return a table's numeric features in file order, its labels and its groups.
+
+    The labels are integers, floats or lowercase strings; with `is_anomaly_label` they are flags, as
+    in `load_labelled`. `features` names the columns to read, such as those of a training file.
+    """
+    table = Table(path)
+    excluded = [table.resolve_name(name) for name in (label, group) if name is not None]
+    if features is None:
+        kinds = table.select_features(excluded, allowed_kinds=["number"])
+        features = (name for name in table.columns if name in kinds)
+    frame = table.read_features(dict.fromkeys(features, "number")).set_axis(table.row_numbers)
+    used = {*excluded, *map(table.resolve_name, frame)}
+    return Dataset(
+        frame,
+        table.read_anomaly_labels(label, anomaly)
+        if is_anomaly_label
+        else table.read_targets(label),
+        None if group is None else table.read_labels(group).to_numpy(str),
+        {name: column.kind for name, column in table.columns.items() if name not in used},
+    )
 
 
 def load_labelled(

@@ -41,11 +41,15 @@ def normalize_text(text: object) -> str:
 def normalize_label(cell: object) -> str:
     """Return one key for all spellings of a label or category.
 
-    >>> [normalize_label(cell) for cell in (" Yes.", "'+1'", 1.0)]
-    ['yes', '1', '1']
+    Codes such as 007, 1.10 and 12E3 keep their digits.
+
+    >>> [normalize_label(cell) for cell in (" Yes.", "'+1'", 1.0, "-1.00e+00", "-0.0")]
+    ['yes', '1', '1', '-1', '0']
     """
     text = normalize_text(cell).replace("−", "-").rstrip(".")
-    return re.sub(r"^\+?(-?[0-9]+)(?:[.,]0+)?$", r"\1", text)
+    if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]*e[+-]?|e[+-]|e(?=0+$))[0-9]+", text):
+        text = repr(float(text.replace(",", ".")))
+    return re.sub(r"^(?:\+|-(?=[0.,]+$))?(-?[0-9]+)(?:[.,]0+)?$", r"\1", text)
 
 
 def split_words(name: str) -> list[str]:
