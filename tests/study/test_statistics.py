@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from qklab.study import statistics
-from qklab.study.config import controls
+from qklab.study import metrics, statistics
 from qklab.study.statistics import compare_methods, correct_p_values
 
 
@@ -17,7 +16,7 @@ def build_runs(scores, dataset="a"):
     return table.melt("seed", var_name="method", value_name="ap").dropna().assign(dataset=dataset)
 
 
-@pytest.mark.parametrize("module", [statistics, controls])
+@pytest.mark.parametrize("module", [statistics, metrics])
 def test_docstring_examples_pass(module):
     assert doctest.testmod(module).failed == 0
 
@@ -26,7 +25,7 @@ def test_compare_methods_equals_paired_t_test_on_common_seeds():
     scores = np.random.default_rng(0).uniform(size=(3, 8))
     scores[1, 5:] = np.nan
     runs = build_runs(dict(zip("pqc", scores, strict=True))).sample(frac=1, random_state=0)
-    table = compare_methods(runs, {"p": "c", "q": "c", "absent": "c"})
+    table = compare_methods(runs, {"p": "c", "q": "c", "absent": "c"}, independent=True)
     assert table["seeds"].tolist() == [8, 5]
     for row, values in zip(table.itertuples(), scores, strict=False):
         expected = stats.ttest_rel(values[: row.seeds], scores[2, : row.seeds])
@@ -40,7 +39,7 @@ def test_compare_methods_never_pools_datasets():
         build_runs({"q": control + noise + shift, "c": control}, name)
         for name, shift in {"a": 0.2, "b": -0.2, "c": 0}.items()
     )
-    table = compare_methods(runs, {"q": "c"})
+    table = compare_methods(runs, {"q": "c"}, independent=True)
     assert table["verdict"].tolist() == ["better", "worse", "not shown"]
     assert table["p_value"].tolist() == table["p_uncorrected"].tolist()
 
@@ -55,7 +54,7 @@ def test_compare_methods_controls_family_wise_error():
     runs = pd.concat(
         build_runs({name: rng.normal(size=5) for name in [*names, "c"]}, i) for i in range(200)
     )
-    table = compare_methods(runs, dict.fromkeys(names, "c"))
+    table = compare_methods(runs, dict.fromkeys(names, "c"), independent=True)
     assert (table["verdict"] != "not shown").groupby(table["dataset"]).any().mean() < 0.08
     assert ((table["low"] < 0) & (table["high"] > 0)).mean() == pytest.approx(0.95, abs=0.025)
 
