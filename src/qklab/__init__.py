@@ -25,9 +25,12 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "kernels.projected": ["ProjectedKernel"],
         "kernels.mitigation": ["nearest_psd"],
         "kernels.diagnostics": [
+            "compute_model_complexity",
             "concentration",
             "effective_rank",
+            "estimate_required_shots",
             "geometric_difference",
+            "make_engineered_labels",
             "target_alignment",
         ],
         "anomaly.svm": ["QuantumOneClassSVM"],

@@ -1,5 +1,6 @@
 """The projected quantum kernel (Huang et al., Nature Communications 12, 2631, 2021)."""
 
+import copy
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import Backend
 from qklab.execution.base import ExecutionSettings
 from qklab.execution.requests import BasisRequest, Embedding
+from qklab.execution.resampling import ResamplingExecutor
 from qklab.execution.selection import create_executor
 from qklab.kernels.base import Kernel
 from qklab.kernels.bases import build_pauli_bases
@@ -19,13 +21,15 @@ from qklab.simulation.base import Simulator
 from qklab.utils.context import is_dry_run
 from qklab.utils.cost import metered
 from qklab.utils.files import PathLike
-from qklab.utils.seeds import RandomState
-from qklab.utils.validation import check_choice, check_positive
+from qklab.utils.seeds import RandomState, derive_seed
+from qklab.utils.validation import check_choice, check_count, check_positive
 
 _REFERENCE_ROWS, _REFERENCE_ANGLE = 4, 0.1
 _PRIOR_SHOTS = 10
 # Dividing by less would amplify the shot noise more than tenfold.
 _MIN_CONTRAST = 0.1
+_MAX_EXPONENT = 80  # LIBSVM keeps kernel values in single precision
+_BOOTSTRAP_REPLICATES = 200
 
 
 class ProjectedKernel(Kernel):
@@ -34,6 +38,9 @@ class ProjectedKernel(Kernel):
     `kernel(X, Y)` has shape (len(X), len(Y)). It takes three circuits a row at any width and is
     always positive semidefinite, so choose it when shots are scarce. It sees no correlation
     between qubits, and so is not the fidelity.
+
+    Shot noise lengthens every distance, so with `shots` an entry is multiplied by
+    exp(γvₓ)·exp(γvᵧ), where v is a row's summed shot variance. The diagonal is then above 1.
 
     Parameters
     ----------
@@ -81,6 +88,8 @@ class ProjectedKernel(Kernel):
 
     def _bind(self, feature_map: KeyedCircuit, settings: ExecutionSettings) -> MeasuredKernel:
         check_choice("mitigate", self.mitigate, (True, False))
+        if settings.shots is not None:
+            check_count("shots", settings.shots, 2)  # a variance needs a pair of shots
         gamma, n_qubits = check_positive("gamma", self.gamma), feature_map.n_qubits
         # A trace distance d moves each of two rows' N Bloch vectors by at most 2d, and the
         # Gaussian's slope is at most √(2γ/e).
@@ -90,7 +99,10 @@ class ProjectedKernel(Kernel):
 
 
 class BoundProjected(MeasuredKernel[BasisRequest]):
-    """Its embedding's `vectors` are the expectations, by basis and then by qubit."""
+    """Its embedding's `vectors` are the expectations, by basis and then by qubit.
+
+    With shots, `norms` holds the sum of their shot variances.
+    """
 
     def __init__(
         self, request: BasisRequest, settings: ExecutionSettings, gamma: float, mitigate: bool
@@ -103,10 +115,34 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
     def _embed(self, rows: np.ndarray) -> Embedding:
         embedding = self.executor.embed_rows(self.request, rows)
         expectations = self.executor.run_expectations(self.request, embedding)
-        if self.mitigate:
-            expectations = expectations / self._measure_contrasts()
-        embedding.vectors = expectations.reshape(len(rows), -1)
+        contrasts = self._measure_contrasts() if self.mitigate else 1.0
+        embedding.vectors = (expectations / contrasts).reshape(len(rows), -1)
+        embedding.norms = sum_shot_variances(expectations, self.settings.shots, contrasts)
         return embedding
+
+    def compute_standard_error(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
+        """Return γ·k·√Var(D), for the squared distance D = ‖δ + ε‖² of two rows with shot noise ε.
+
+        A bootstrap adds noise to a δ that already holds some, which overstates Var(D) by
+        2·Var(‖ε‖²). Nor can Var(D) be below Var(‖ε‖²).
+        """
+        replicate = copy.copy(self)
+        seed = derive_seed(self.settings.seed, "bootstrap")
+        replicate._executor = ResamplingExecutor(self._executor, seed)
+        draws = [
+            [replicate.embed(rows) for _ in range(_BOOTSTRAP_REPLICATES)]
+            for rows in ((X,) if Y is None else (X, Y))
+        ]
+        vectors = [np.array([embedding.vectors for embedding in side]) for side in draws]
+        means = [side.mean(axis=0) for side in vectors]
+        noise = [side - mean for side, mean in zip(vectors, means, strict=True)]
+        total, quadratic = (_compute_distance_variance(v[0], v[-1]) for v in (vectors, noise))
+        variances = [np.mean([embedding.norms for embedding in side], axis=0) for side in draws]
+        distances = cdist(means[0], means[-1], "sqeuclidean")
+        matrix = compute_gaussian(distances, self.gamma, variances[0], variances[-1])
+        errors = self.gamma * matrix * np.sqrt(np.maximum(total - 2 * quadratic, quadratic).clip(0))
+        errors[np.equal.outer(draws[0][0].ids, draws[-1][0].ids)] = 0  # equal rows share a record
+        return errors
 
     def _measure_contrasts(self) -> np.ndarray:
         """Return each qubit's least-squares slope of measured against exact expectations.
@@ -138,6 +174,44 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
         return contrasts
 
     def _compare(self, left: Embedding, right: Embedding | None) -> np.ndarray:
-        matrix = cdist(left.vectors, (right or left).vectors, "sqeuclidean")
-        matrix *= -self.gamma
-        return np.exp(matrix, out=matrix)
+        other = right or left
+        distances = cdist(left.vectors, other.vectors, "sqeuclidean")
+        return compute_gaussian(distances, self.gamma, left.norms, other.norms)
+
+
+def sum_shot_variances(
+    expectations: np.ndarray, shots: int | None, contrasts: np.ndarray | float = 1.0
+) -> np.ndarray | None:
+    """Return each row's unbiased Σ Var(e / contrast), over its means e of `shots` outcomes ±1."""
+    if shots is None:
+        return None
+    variances = (1 - expectations**2) / (max(shots - 1, 1) * contrasts**2)
+    return variances.reshape(len(variances), -1).sum(axis=1)
+
+
+def compute_gaussian(
+    distances: np.ndarray, gamma: float, left: np.ndarray | None, right: np.ndarray | None
+) -> np.ndarray:
+    """Return exp(−γ(D − vₓ − vᵧ)) in place of squared distances D, for summed shot variances v."""
+    if left is not None and right is not None:
+        exponent = gamma * (left.max() + right.max())
+        if exponent <= _MAX_EXPONENT:
+            distances -= np.add.outer(left, right)
+        elif not is_dry_run():
+            raise ValueError(
+                f"At gamma={gamma:g} shot noise alone shrinks an entry by exp(−{exponent:.0f}), so "
+                "the kernel cannot be estimated. Lower gamma or raise shots."
+            )
+    distances *= -gamma
+    return np.exp(distances, out=distances)
+
+
+def _compute_distance_variance(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return each pair's variance of the squared distance, for shape (replicate, row, feature)."""
+    reference = cdist(left[0], right[0], "sqeuclidean")
+    sums, squares = np.zeros_like(reference), np.zeros_like(reference)
+    for first, second in zip(left[1:], right[1:], strict=True):
+        deviations = cdist(first, second, "sqeuclidean") - reference
+        sums += deviations
+        squares += deviations**2
+    return (squares - sums**2 / len(left)) / (len(left) - 1)
