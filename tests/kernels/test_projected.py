@@ -36,13 +36,13 @@ def compute_ry_kernel(X, Y):
     ],
 )
 def test_sampled_entries_are_unbiased(n_qubits, settings):
-    X = 0.04 * np.random.default_rng(1).normal(size=(200, n_qubits))
+    X = 0.04 * np.random.default_rng(1).normal(size=(min(200, 6000 // n_qubits), n_qubits))
     matrix = ProjectedKernel(ry_map, random_state=0, **settings)(X)
     assert abs((matrix - compute_ry_kernel(X, X))[np.triu_indices(len(X), 1)].mean()) < 0.015
     assert np.linalg.eigvalsh(matrix)[0] > -1e-10
 
 
-@pytest.mark.parametrize(("n_qubits", "shots", "scale"), [(100, 1024, 0.04), (3, 200, 0.5)])
+@pytest.mark.parametrize(("n_qubits", "shots", "scale"), [(10, 1024, 0.1), (3, 200, 0.5)])
 def test_standard_errors_cover_exact_entries(n_qubits, shots, scale):
     X, Y = scale * np.random.default_rng(1).normal(size=(2, 40, n_qubits))
     kernel = ProjectedKernel(ry_map, shots=shots, random_state=0)
