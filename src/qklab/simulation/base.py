@@ -1,8 +1,9 @@
 """The `Simulator` interface."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,20 @@ type Pullback = Callable[[np.ndarray], np.ndarray]
 
 class UnsupportedError(ValueError):
     """A simulator or a translation cannot handle a part of the circuit, which the message names."""
+
+
+class Job(NamedTuple):
+    """The work for which `simulator="auto"` selects a simulator.
+
+    `row_count` states are prepared, of which `rows` are a sample. Then `pair_count` overlaps are
+    computed or, if that is 0, every state's Bloch vectors. `sensitivity` is as in `prepare_states`.
+    """
+
+    circuit: KeyedCircuit
+    rows: np.ndarray
+    row_count: int
+    pair_count: int
+    sensitivity: float = 2.0
 
 
 class Simulator(ABC):
@@ -47,6 +62,14 @@ class Simulator(ABC):
     def is_suitable(cls, circuit: KeyedCircuit, row_count: int) -> bool:
         """Return whether `simulator="auto"` may select this class for about `row_count` rows."""
         return True
+
+    @classmethod
+    def estimate_seconds(cls, job: Job, max_seconds: float) -> float:
+        """Return the time of `job` with an error of at most 1e-10, by which "auto" selects.
+
+        Infinity means that the simulator is unavailable, or would take over `max_seconds`.
+        """
+        return math.inf
 
     @property
     def approximation_key(self) -> str | None:

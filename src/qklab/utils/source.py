@@ -8,6 +8,7 @@ from pathlib import Path
 
 PACKAGE_DIRECTORY = Path(__file__).parents[1]
 _IMPORT_STATEMENT = re.compile(r"^from qklab\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_CLASS_NAME = re.compile(r"[A-Z][a-z]")
 
 
 def compute_files_digest(paths: Iterable[Path], root: Path) -> str:
@@ -27,12 +28,17 @@ def compute_source_digest(*packages: str, root: Path = PACKAGE_DIRECTORY) -> str
 
 @cache
 def compute_import_digest(module_path: Path) -> str:
-    """Return the digest of a module and of the library modules that it imports, transitively."""
+    """Return the digest of a module and of the library modules that it imports, transitively.
+
+    An import of classes alone is ignored, since compiled code contains no class.
+    """
     found, pending = set(), [module_path]
     while pending:
         if (path := pending.pop()) not in found and path.is_file():
             found.add(path)
             for module, names in _IMPORT_STATEMENT.findall(path.read_text("utf-8")):
+                if all(_CLASS_NAME.match(name) for name in re.findall(r"\w+", names)):
+                    continue
                 base = PACKAGE_DIRECTORY / module.replace(".", "/")
                 pending += [base.with_suffix(".py"), base / "__init__.py"]
                 pending += [base / f"{name}.py" for name in re.findall(r"\w+", names)]

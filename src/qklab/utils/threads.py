@@ -11,8 +11,8 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
+import numba
 import numpy as np
-from numba.core import config
 from threadpoolctl import ThreadpoolController
 
 from qklab.utils.context import get_context, override_context
@@ -27,7 +27,7 @@ MIN_THREADED_BLAS_WORK = 4e9
 
 def get_thread_count() -> int:
     """Return the threads that this call may use. Joblib lowers `NUMBA_NUM_THREADS` in workers."""
-    return 1 if get_context().is_worker else getattr(config, "NUMBA_NUM_THREADS")  # noqa: B009
+    return 1 if get_context().is_worker else vars(numba.config)["NUMBA_NUM_THREADS"]
 
 
 @cache
@@ -93,11 +93,4 @@ def run_strided(
 ) -> None:
     """Call `routine(*arguments, first, step)` on each thread, which takes every step-th item."""
     step = max(1, min(get_thread_count(), max_threads, int(work // _WORK_PER_THREAD)))
-    if step == 1:
-        routine(*arguments, 0, 1)
-        return
-    with ThreadPoolExecutor(step - 1) as pool:
-        futures = [pool.submit(routine, *arguments, first, step) for first in range(1, step)]
-        routine(*arguments, 0, step)
-        for future in futures:
-            future.result()
+    map_threads(lambda first: routine(*arguments, first, step), range(step))

@@ -1,6 +1,7 @@
 """The `Simulator` on matrix product states."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +25,7 @@ from qklab.utils.validation import check_count, check_positive
 
 # Without `max_bond_dimension`, a state that needs a larger bond dimension is refused.
 DEFAULT_BOND_LIMIT = 128
+_FALLBACK_BOND = 32
 # Up to this width every state is within that limit, and products have a higher one.
 _NARROW_QUBITS = 15
 # Without `max_bond_dimension`, callers size their blocks for this bond dimension.
@@ -174,6 +176,22 @@ class MPSSimulator(Simulator):
                 "error bound from the kernel's truncation_error_.",
             )
         return state
+
+
+class TruncatingMPSSimulator(MPSSimulator):
+    """Gives the states of `MPSSimulator()`, and truncates the rows that it would refuse."""
+
+    @property
+    def approximation_key(self) -> str:
+        return f"{super().approximation_key}, fallback bond={_FALLBACK_BOND}"
+
+    def _prepare_state(
+        self, circuit: KeyedCircuit, rows: np.ndarray, max_error: float, index: int
+    ) -> MatrixProductState:
+        with suppress(RowError):
+            return super()._prepare_state(circuit, rows, max_error, index)
+        simulator = MPSSimulator(max_bond_dimension=_FALLBACK_BOND)
+        return simulator._prepare_state(circuit, rows, max_error, index)
 
 
 def _map_rows(

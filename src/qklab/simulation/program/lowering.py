@@ -50,7 +50,19 @@ class Dense(NamedTuple):
     matrix: np.ndarray
 
 
-Primitive = Rotation | Hadamard | Phase | Cnot | Dense
+class Pair(NamedTuple):
+    """A product of 4 × 4 factors on two qubits, the first factor acting first.
+
+    Factor k is `factors[k]` if `slots[k]` is `FIXED`, and else cos(θ/2)·I + sin(θ/2)·factors[k]
+    for that slot's angle θ. Bit j of a matrix index is `qubits[j]`, as in `Dense`.
+    """
+
+    qubits: tuple[int, ...]
+    slots: tuple[int, ...]
+    factors: np.ndarray
+
+
+Primitive = Rotation | Hadamard | Phase | Cnot | Dense | Pair
 
 
 def lower_circuit(
