@@ -5,10 +5,11 @@ import pytest
 from qiskit import QuantumCircuit
 from support import LineDevice, ry_kernel, ry_map
 
-from qklab import Cost, Device, dry_run, metered, noisy_simulator
+from qklab import Cost, Device, metered, noisy_simulator
 from qklab.circuits.keys import KeyedCircuit
 from qklab.execution.base import ExecutionSettings
 from qklab.execution.device import DeviceExecutor
+from qklab.execution.dry_run import plan_costs
 from qklab.execution.requests import BasisRequest, PairRequest
 from qklab.execution.selection import create_executor, get_active_executor
 from qklab.execution.simulator import SimulatorExecutor
@@ -92,7 +93,9 @@ def test_circuits_match_closed_form(settings, method):
 )
 def test_estimated_cost_equals_metered_cost(settings, method, circuit_count):
     shapes = []
-    estimate = dry_run(lambda: shapes.append(run_request(settings, method).shape))
+    with plan_costs(), metered() as planned:
+        shapes.append(run_request(settings, method).shape)
+    estimate = planned.cost
     assert settings.device is None or getattr(settings.device.backend, "jobs", []) == []
     with metered() as meter:
         assert [run_request(settings, method).shape] == shapes

@@ -1,14 +1,15 @@
 """Decorators for the methods of estimators that run circuits."""
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, cast
 
 import numpy as np
 
 from qklab.devices.device import Device
-from qklab.execution.dry_run import plan_call, save_snapshot
+from qklab.execution.dry_run import plan_costs
 from qklab.utils.context import get_context, override_context
 from qklab.utils.cost import metered
 from qklab.utils.errors import RowError
@@ -32,13 +33,12 @@ def check_budget_first[Method: Callable](method: Method) -> Method:
 
     def call_checked(self: Any, *arguments: Any, **keywords: Any) -> Any:
         context = get_context()
-        if context.plan is not None or context.is_budget_checked or not _has_budget(self):
+        if context.plan or context.checked_plan or not _has_budget(self):
             return method(self, *arguments, **keywords)
-        with metered(isolated=True):
-            plan = plan_call(partial(method, self, *arguments, **keywords))
-        for budget, shots in plan.shots_by_budget.items():
-            budget.check(shots)
-        with override_context(is_budget_checked=True), ExitStack() as stack:
+        with plan_costs() as plan:
+            method(copy.deepcopy(self), *arguments, **keywords)
+        plan.check_budgets()
+        with override_context(checked_plan=plan), ExitStack() as stack:
             for component in iterate_components(self):
                 if isinstance(component, Device):
                     stack.enter_context(component.session.share_batch())
@@ -50,13 +50,12 @@ def check_budget_first[Method: Callable](method: Method) -> Method:
 def fit_atomically[Method: Callable](fit: Method) -> Method:
     """Make `fit` all-or-nothing, check its budget first, and record its cost in `cost_`.
 
-    A failed fit or a dry run leaves the earlier attributes, so `fit` must assign new values and
-    never modify the earlier ones in place.
+    A failed fit leaves the earlier attributes, so `fit` must assign new values and never modify
+    the earlier ones in place.
     """
 
     @wraps(fit)
     def call_atomically(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        save_snapshot(self)
         attributes = dict(vars(self))
         try:
             with metered() as meter:

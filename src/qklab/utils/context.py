@@ -18,16 +18,21 @@ class DryRunPlan:
         For each collection of a store, the ids of the circuits that it would hold by now.
     shots_by_budget
         The shots requested from each budget. A key has a method `check(shots)`.
-    snapshots
-        By `id`, each estimator that the run changed, with its earlier attributes.
     has_placeholders
         Whether any request was answered with placeholder values.
+    is_untwirled
+        Whether any request had counts that were stored without twirling.
     """
 
     circuit_ids: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     shots_by_budget: Counter[Any] = field(default_factory=Counter)
-    snapshots: dict[int, tuple[object, dict[str, Any]]] = field(default_factory=dict)
     has_placeholders: bool = False
+    is_untwirled: bool = False
+
+    def check_budgets(self) -> None:
+        """Raise `BudgetError` if the spent and the planned shots exceed any `shot_budget`."""
+        for budget, shots in self.shots_by_budget.items():
+            budget.check(shots)
 
 
 class RunContext(NamedTuple):
@@ -38,7 +43,7 @@ class RunContext(NamedTuple):
     client: Any = None
     is_worker: bool = False
     is_cluster_task: bool = False
-    is_budget_checked: bool = False
+    checked_plan: DryRunPlan | None = None  # of the call whose budget check has passed
     can_fork: bool = False
 
 
@@ -61,3 +66,9 @@ def override_context(**changes: Any) -> Iterator[None]:
 
 def is_dry_run() -> bool:
     return _context.get().plan is not None
+
+
+def has_placeholders() -> bool:
+    """Return whether this is a dry run that has received placeholder results."""
+    plan = _context.get().plan
+    return plan is not None and plan.has_placeholders
