@@ -30,9 +30,9 @@ class Metric:
 
 def _evaluate_ratio(numerators: np.ndarray, denominators: ArrayLike = 1) -> Evaluation:
     """Σ numerators / Σ denominators, which is 0 for a zero denominator as in scikit-learn."""
-    weights = np.broadcast_to(denominators, numerators.shape).astype(float)
-    score = numerators.sum() / (weights.sum() or np.inf)
-    remaining = weights.sum() - weights
+    weights = np.full(len(numerators), denominators, float)
+    total = weights.sum()
+    score, remaining = numerators.sum() / (total or np.inf), total - weights
     return score, (numerators - score * weights) / np.where(remaining > 0, remaining, np.inf)
 
 
@@ -157,11 +157,11 @@ def evaluate_metric(metric: str, y_true: ArrayLike, y_score: ArrayLike) -> Evalu
         raise ValueError(f"y_true {y.shape} and y_score {scores.shape} must have one shape (n,).")
     if (task == "detection" or metric == "r2") and y.min() == y.max():
         raise ValueError(f"metric={metric!r} is undefined where y_true is always {y[0]:g}.")
-    if task == "classification" and (
-        (y.dtype == float) != (scores.dtype == float)
-        or (y.dtype == float and not np.isin(scores[scores % 1 != 0], y).all())
-    ):
-        raise ValueError(f"metric={metric!r} needs labels like {y[:3]}, not y_score={scores[:3]}.")
+    if task == "classification":
+        is_numeric = scores.dtype == float
+        fractions = set(scores[scores != scores.round()]) if is_numeric else None
+        if is_numeric != (y.dtype == float) or (fractions and not fractions <= set(y)):
+            raise ValueError(f"metric={metric!r} needs labels like {y[:3]}, not {scores[:3]}.")
     return get_metric(metric).evaluate(y, scores)
 
 

@@ -25,6 +25,7 @@ class _Run(NamedTuple):
     rows: np.ndarray
     units: np.ndarray
     labels: np.ndarray
+    is_cross_validated: bool
 
 
 class _Estimate(NamedTuple):
@@ -61,8 +62,9 @@ def _evaluate_runs(
     if predictions[["seed", "row"]].isna().any(axis=None):
         raise ValueError("predictions has a missing value in the column 'seed' or 'row'.")
     rows, units = (pd.factorize(predictions[name])[0] for name in ("row", unit))
+    folds = pd.factorize(predictions["fold"])[0] if "fold" in predictions else None
     units = np.where(units < 0, -1 - rows, units)  # a row with no group is its own unit
-    y_true, y_score = predictions["y_true"].to_numpy(), predictions["y_score"].to_numpy()
+    row_names, y_true, y_score = (predictions[name].to_numpy() for name in required[-3:])
     codes = predictions.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
     order = np.argsort(codes * len(rows) + rows, kind="stable")
     starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
@@ -75,11 +77,14 @@ def _evaluate_runs(
             evaluation = evaluate_metric(metric, y_true[indices], y_score[indices])
         except ValueError as error:
             raise ValueError(f"In the run {dict(zip(keys, name, strict=True))}, {error}") from None
-        run = _Run(*evaluation, rows[indices], units[indices], y_true[indices])
+        # A seed that tests the rows 0 to n − 1 may leave none out, and so trains on them too.
+        is_whole_table = row_names[indices].max() == len(indices) - 1
+        is_cross_validated = is_whole_table if folds is None else np.ptp(folds[indices]) > 0
+        run = _Run(*evaluation, rows[indices], units[indices], y_true[indices], is_cross_validated)
         yield tuple(name[:-1]), name[-1], run
 
 
-def _estimate_mean(runs: Sequence[_Run], metric: str) -> _Estimate:
+def _estimate_mean(runs: Sequence[_Run], metric: str, is_proportion: bool = False) -> _Estimate:
     """Return the mean score, whose variance is the sum of a test, a training and a seed term."""
     scores, seed_count = np.array([run.score for run in runs]), len(runs)
     units = pd.factorize(np.concatenate([run.units for run in runs]))[0]
@@ -93,7 +98,10 @@ def _estimate_mean(runs: Sequence[_Run], metric: str) -> _Estimate:
     is_repeated = counts > 1
     variation = ((counts * squares - sums**2) / np.maximum(counts - 1, 1))[is_repeated].sum()
     total = squares[is_repeated].sum()
-    instability = variation / total if total else float(seed_count > 1)
+    if variation > 1e-12 * total:
+        instability = variation / total
+    else:  # It cannot be observed, so it gets its upper bound unless the split is fixed.
+        instability = float(runs[0].is_cross_validated or counts.min() < seed_count)
     odds = max(seed_count / counts.mean() - 1, _MIN_TRAINING_ODDS)
     table_variance = test_variance * (1 + min(odds * instability, 1))
 
@@ -104,8 +112,10 @@ def _estimate_mean(runs: Sequence[_Run], metric: str) -> _Estimate:
         unit_count = np.bincount(pd.unique(classes * len(counts) + units) // len(counts)).min()
     if np.sqrt(variance) <= 1e-12 * abs(scores).max():
         return _Estimate(scores.mean(), 0, 1, unit_count)
-    # Satterthwaite's degrees of freedom, in which each unit's squared influence has one.
-    concentration = np.sum((sums**2 / (test_variance or 1)) ** 2)
+    # Satterthwaite's degrees of freedom are few where few units carry the variance. Wilson's
+    # interval for a proportion already allows for that.
+    concentration = 0 if is_proportion else np.sum((sums**2 / (test_variance or 1)) ** 2) / 2
+    concentration = max(concentration, 1 / max(len(counts) - 1, 1))
     uncertainty = table_variance**2 * concentration + seed_variance**2 / max(seed_count - 1, 1)
     return _Estimate(scores.mean(), np.sqrt(variance), variance**2 / uncertainty, unit_count)
 
@@ -122,7 +132,7 @@ def summarize_predictions(
         groups.setdefault(keys, []).append(run)
     bounds, rows = get_metric(metric).bounds, []
     for keys, runs in groups.items():
-        estimate = _estimate_mean(runs, metric)
+        estimate = _estimate_mean(runs, metric, is_proportion=bounds == (0, 1))
         score = np.clip(estimate.mean, *bounds)
         low, high = score - estimate.radius, score + estimate.radius
         if bounds == (0, 1):
@@ -171,7 +181,8 @@ def compare_predictions(
     predictions : DataFrame
         The columns of `by`, `column`, `seed`, `row`, `y_true` and `y_score`. `row` is the index in
         the source table; fresh draws get distinct ones. Rows of an optional `group` are one
-        observation. One seed's rows are scored together, also if they come from several folds.
+        observation. One seed's rows are scored together, also if they come from several folds,
+        which an optional `fold` names.
     controls : mapping or list of pairs
         Maps a value of `column` to one control or a list. A pair is compared on its common seeds,
         in each group of `by` that has both.
@@ -191,7 +202,7 @@ def compare_predictions(
     Examples
     --------
     >>> y = np.arange(40) % 2
-    >>> rows = pd.DataFrame({"dataset": "a", "seed": 0, "row": range(40), "y_true": y})
+    >>> rows = pd.DataFrame({"dataset": "a", "seed": 0, "row": range(60, 100), "y_true": y})
     >>> both = [rows.assign(method="q", y_score=y), rows.assign(method="c", y_score=0)]
     >>> table = compare_predictions(pd.concat(both), {"q": "c"}, "accuracy")
     >>> table[["difference", "low", "high", "verdict"]].round(2).values.tolist()
