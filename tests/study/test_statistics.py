@@ -162,6 +162,8 @@ def test_holm_family_is_a_group_of_by_with_every_control():
     assert table["p_value"].tolist() == [*correct_p_values(p_values[:2]), p_values[2]]
     pairs = [("q", "c"), ("q", "d")]
     pd.testing.assert_frame_equal(compare_predictions(predictions, pairs, "rmse", ["size"]), table)
+    table = compare_predictions(predictions, pairs, "rmse", within=["size"])
+    assert table["p_value"].tolist() == correct_p_values(p_values).tolist()
 
 
 @pytest.mark.parametrize(("size", "expected"), [(20, "not shown"), (400, "equivalent")])

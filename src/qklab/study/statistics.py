@@ -158,7 +158,7 @@ def _subtract_runs(run: _Run, control: _Run, description: str) -> _Run:
     return _Run(run.score - control.score, run.influences - control.influences, *run[2:])
 
 
-def _add_verdicts(table: pd.DataFrame, families: Sequence[int], sign: int = 1) -> pd.DataFrame:
+def _add_verdicts(table: pd.DataFrame, families: ArrayLike, sign: int = 1) -> pd.DataFrame:
     """Add `p_value`, by Holm's correction within each of `families`, and `verdict`."""
     p_values = table["p_uncorrected"].groupby(np.array(families)).transform(correct_p_values)
     direction = np.where(sign * table["difference"] > 0, "better", "worse")
@@ -173,6 +173,7 @@ def compare_predictions(
     by: Sequence[str] = ("dataset",),
     margin: float | None = None,
     column: str = "method",
+    within: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Return each method's mean difference in `metric` from each of its controls, with a verdict.
 
@@ -192,6 +193,8 @@ def compare_predictions(
         Each group of these columns is one family of Holm's correction.
     margin : float, optional
         The verdict is "equivalent" where the difference is shown to lie within ±`margin`.
+    within : sequence of str
+        Further columns, such as a training size, that separate comparisons inside one family.
 
     Returns
     -------
@@ -211,11 +214,11 @@ def compare_predictions(
     if margin is not None and not margin > 0:
         raise ValueError(f"margin must be positive or None, not {margin!r}.")
     groups: dict[tuple, dict[str, dict[Any, _Run]]] = {}
-    for keys, seed, run in _evaluate_runs(predictions, metric, [*by, column]):
+    for keys, seed, run in _evaluate_runs(predictions, metric, [*by, *within, column]):
         groups.setdefault(keys[:-1], {}).setdefault(keys[-1], {})[seed] = run
     pairs, width = _list_pairs(controls), np.ptp(get_metric(metric).bounds)
     rows, families, p_equivalence = [], [], []
-    for family, (keys, methods) in enumerate(groups.items()):
+    for keys, methods in groups.items():
         for name, control in pairs:
             differences = [
                 _subtract_runs(run, methods[control][seed], f"{name!r} and {control!r} at {seed=}")
@@ -231,15 +234,16 @@ def compare_predictions(
             p_value = max(2 * estimate.compute_tail(abs(mean)), 0.5 ** (estimate.unit_count - 1))
             interval = np.clip([mean - radius, mean + radius], -width, width)
             rows.append((*keys, name, control, len(differences), mean, *interval, p_value))
-            families.append(family)
+            families.append(keys[: len(by)])
             slack = (margin or 0) - abs(mean)
             p_equivalence.append(estimate.compute_tail(slack) if slack > max(radius, unseen) else 1)
     if pairs and groups and not rows:
         found = [*predictions[column].unique()]
         raise ValueError(f"No pair of controls={pairs} has a common seed; {column!r} has {found}.")
-    table = pd.DataFrame(rows, columns=[*by, column, *_STATISTICS])
-    table = _add_verdicts(table, families, 1 if get_metric(metric).greater_is_better else -1)
-    corrected = pd.Series(p_equivalence).groupby(np.array(families)).transform(correct_p_values)
+    table = pd.DataFrame(rows, columns=[*by, *within, column, *_STATISTICS])
+    codes = pd.factorize(pd.Series(families, dtype=object))[0]
+    table = _add_verdicts(table, codes, 1 if get_metric(metric).greater_is_better else -1)
+    corrected = pd.Series(p_equivalence).groupby(codes).transform(correct_p_values)
     return table.assign(verdict=table["verdict"].mask(corrected < SIGNIFICANCE_LEVEL, "equivalent"))
 
 
