@@ -7,6 +7,14 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "circuits.feature_maps": ["amplitude_map", "iqp_map"],
+        "circuits.published_maps": [
+            "chebyshev_map",
+            "heisenberg_map",
+            "hubregtsen_map",
+            "separable_map",
+            "yz_cx_map",
+        ],
+        "circuits.entanglement": ["remove_entanglement"],
         "utils.cost": ["Cost", "metered"],
         "utils.workers": ["cluster"],
         "devices.backends": ["noisy_simulator"],
@@ -23,6 +31,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "kernels.fidelity": ["FidelityKernel"],
         "kernels.randomized": ["RandomizedKernel"],
         "kernels.projected": ["ProjectedKernel"],
+        "kernels.projections": ["ProjectedFeatures"],
+        "kernels.surrogate": ["GaussianSurrogate"],
         "kernels.mitigation": ["nearest_psd"],
         "kernels.diagnostics": [
             "compute_model_complexity",
