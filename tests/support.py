@@ -67,6 +67,8 @@ def record_prepared_states(monkeypatch):
 class LineDevice(GenericBackendV2):
     """Five noiseless qubits in a line. It refuses what a device would, and records its jobs."""
 
+    is_remote = False
+
     def __init__(self, circuits_per_job=None, fail_on_job=None):
         line = [[a, b] for k in range(4) for a, b in ((k, k + 1), (k + 1, k))]
         gates = ["rz", "sx", "x", "cx"]

@@ -52,8 +52,12 @@ def fit_model(model, rows=X):
     return model.fit(rows, sample_domain=DOMAINS[: len(rows)])
 
 
+def get_output_method(model):
+    return model.decision_function if isinstance(model, QuantumLSSVC) else model.transform
+
+
 def apply_model(model, rows=QUERIES):
-    return (model.decision_function if isinstance(model, QuantumLSSVC) else model.transform)(rows)
+    return get_output_method(model)(rows)
 
 
 @pytest.mark.parametrize("seed", [0, None])
@@ -71,10 +75,11 @@ def test_output_ignores_order_batching_and_pickling(model, seed):
 def test_dry_run_leaves_model_unchanged(model):
     model = clone(model).set_params(random_state=0)
     expected = apply_model(fit_model(clone(model)))
-    assert dry_run(lambda: apply_model(fit_model(model))).shots > 0
+    cost = dry_run(model.fit, X, Y)
     assert not hasattr(model, "n_features_in_")
     assert np.array_equal(apply_model(fit_model(model)), expected)
-    dry_run(lambda: fit_model(model, X[:12]))
+    dry_run(model.fit, X[:12], Y[:12])
+    assert (cost + dry_run(get_output_method(model), QUERIES)).shots > 0
     assert np.array_equal(apply_model(model), expected)
 
 

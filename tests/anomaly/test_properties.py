@@ -79,10 +79,10 @@ def test_scores_ignore_order_batching_pickling_and_dry_run(name, kernel_name, sh
     X = draw_rows(40, list(KERNELS).index(kernel_name))
     model = create_model(name, KERNELS[kernel_name], shots=shots)
     expected = clone(model).fit(X[:30]).decision_function(X)
-    dry_run(lambda: model.fit(X[:30]))
+    dry_run(model.fit, X[:30])
     assert not hasattr(model, "offset_")
     model.fit(X[:30])
-    dry_run(lambda: model.fit(X[10:]).predict(X))
+    dry_run(model.fit_predict, X[10:])
     restored = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(restored.decision_function(X[::-1])[::-1], expected, atol=1e-9)
     single = [model.decision_function([row])[0] for row in X[27:33]]
@@ -101,7 +101,7 @@ def test_scores_and_cost_ignore_n_jobs(name):
 def test_dry_run_on_backend_bounds_cost_and_leaves_no_placeholders(name):
     X, model = draw_rows(10), create_model(name, shots=200, backend="aer")
     expected = clone(model).fit(X)
-    cost = dry_run(lambda: model.fit(X))
+    cost = dry_run(model.fit, X)
     np.testing.assert_array_equal(model.fit(X).score_samples(X), expected.score_samples(X))
     assert cost.shots >= model.cost_.shots == expected.cost_.shots > 0
 

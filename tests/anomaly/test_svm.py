@@ -20,8 +20,9 @@ from qklab import (
     RandomizedKernel,
     VariableSubsampling,
     amplitude_map,
+    metered,
 )
-from qklab.anomaly.svm import CollapsedKernelWarning
+from qklab.kernels.collapse import CollapsedKernelWarning
 
 GRID_ROWS = np.linspace(0, 3, 20)[:, None]
 NEW_ROWS = np.array([[-0.7], [0.4], [1.1], [2.2], [4.0]])
@@ -36,7 +37,7 @@ NEW_ROWS = np.array([[-0.7], [0.4], [1.1], [2.2], [4.0]])
         VariableSubsampling(rotate=True, n_estimators=2, combine="max"),
     ]
 )
-@pytest.mark.filterwarnings("ignore::qklab.anomaly.svm.CollapsedKernelWarning")
+@pytest.mark.filterwarnings("ignore::qklab.kernels.collapse.CollapsedKernelWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -173,7 +174,7 @@ def test_partly_wrapped_kernel_warns():
 def test_shot_noise_with_distant_row_does_not_warn():
     X = np.random.default_rng(0).normal(size=(300, 3)) / 10
     X[1] = 2
-    QuantumOneClassSVM(RandomizedKernel(bases="haar", shots=100, random_state=0)).fit(X)
+    QuantumOneClassSVM(RandomizedKernel(bases="haar", scale=1, shots=100, random_state=0)).fit(X)
 
 
 @pytest.mark.parametrize("kernel_class", [FidelityKernel, ProjectedKernel, RandomizedKernel])
@@ -257,3 +258,19 @@ def test_extreme_training_value_hides_no_anomaly(model, extreme):
     X = np.random.default_rng(0).normal(size=(300, 3))
     X[0, 0] = extreme
     assert model.fit(X).predict([[8, 0, 0], X[0], [0, 0, 0]]).tolist() == [-1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "is_contaminated"),
+    [
+        (QuantumOneClassSVM(), False),
+        (QuantumOneClassSVM(FidelityKernel(shots=1000), nu=0.2, random_state=0), True),
+        (VariableSubsampling(QuantumOneClassSVM(FidelityKernel(scale=0.06))), False),
+    ],
+)
+def test_row_too_entangled_to_simulate_is_flagged(model, is_contaminated):
+    X, distant = np.random.default_rng(0).normal(size=(40, 28)), np.full((1, 28), 5.0)
+    with metered() as meter:
+        model.fit(np.vstack([X, distant]) if is_contaminated else X)
+        assert model.predict(np.vstack([distant, 0 * distant])).tolist() == [-1, 1]
+    assert meter.cost.truncation_error > 1e-4

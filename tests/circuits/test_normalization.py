@@ -1,13 +1,16 @@
 """A feature map has one meaning on every path, or all paths refuse it by name."""
 
+import io
+
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit, generate_preset_pass_manager, qasm3
+from qiskit import QuantumCircuit, generate_preset_pass_manager, qasm3, qpy
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.quantum_info import SparsePauliOp, random_clifford, random_unitary
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from support import create_simulator, qiskit_kernel, ry_map
 
 from qklab import FidelityKernel, ProjectedKernel, RandomizedKernel, amplitude_map, statevectors
@@ -152,3 +155,22 @@ def test_statevectors_keep_imaginary_parts():
     np.testing.assert_allclose(statevectors(amplitude_map(2), [[1, 1j]]) * 2**0.5, [[1, 1j]])
     with pytest.raises(ValueError, match="amplitude_map"):
         statevectors(ry_map(2), [[1, 1j]])
+
+
+def copy_through_qpy(circuit):
+    qpy.dump(circuit, stream := io.BytesIO())
+    return qpy.load(io.BytesIO(stream.getvalue()))[0]
+
+
+@pytest.mark.parametrize("kernel_class", [FidelityKernel, RandomizedKernel])
+@pytest.mark.parametrize("circuit", [raw_feature_vector(2), copy_through_qpy(amplitude_map(2))])
+def test_amplitude_encoding_agrees_on_all_paths(circuit, kernel_class):
+    assert_paths_agree(circuit, [[1, 0], [0.8, 0.6]], [[1, 0.64], [0.64, 1]], kernel_class)
+
+
+def test_raw_feature_vector_is_unitary_only_on_the_initial_state():
+    circuit, rows = raw_feature_vector(2), [[1, 0], [0.8, 0.6]]
+    circuit.h(0)
+    assert_paths_agree(circuit, rows, [[1, 0.64], [0.64, 1]])
+    with pytest.raises(ValueError, match="ParameterizedInitialize"):
+        FidelityKernel(circuit.compose(circuit))(rows)

@@ -10,7 +10,7 @@ from qiskit.circuit import Gate, ParameterVector, QuantumCircuit
 from qiskit.circuit.library import get_standard_gate_name_mapping, zz_feature_map
 from qiskit.quantum_info import Pauli, Statevector
 from qiskit_aer import AerSimulator
-from qiskit_machine_learning.algorithms import QSVC
+from qiskit_machine_learning.algorithms import QSVC, PegasosQSVC
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.kernels import FidelityStatevectorKernel
 from sklearn.base import clone
@@ -20,6 +20,7 @@ from sklearn.svm import SVC
 from support import LineDevice, qiskit_kernel, record_prepared_states, ry_kernel, ry_map
 
 from qklab import (
+    Device,
     FidelityKernel,
     ProjectedKernel,
     QuantumOneClassSVM,
@@ -27,7 +28,6 @@ from qklab import (
     amplitude_map,
     concentration,
     effective_rank,
-    geometric_difference,
     iqp_map,
     noisy_simulator,
     target_alignment,
@@ -114,7 +114,7 @@ def test_projected_kernel_matches_qiskit():
     bloch = np.array(
         [[s.expectation_value(Pauli(p), [q]).real for p in "XYZ" for q in (0, 1)] for s in states]
     )
-    kernel = ProjectedKernel(gamma=0.7)
+    kernel = ProjectedKernel(gamma=0.7, scale=1)
     expected = np.exp(-0.7 * ((bloch[:, None] - bloch) ** 2).sum(axis=-1))
     np.testing.assert_allclose(kernel(X), expected, atol=1e-12)
     assert kernel.cost_.circuits == 3 * len(X)
@@ -185,8 +185,6 @@ def test_diagnostics_match_closed_forms():
     assert target_alignment(np.ones((4, 4)), labels) == 0
     assert concentration(ideal) == pytest.approx(0.25)
     assert [effective_rank(np.eye(4)), effective_rank(np.ones((4, 4)))] == pytest.approx([4, 1])
-    assert geometric_difference(np.eye(4), np.eye(4)) == pytest.approx(1, abs=1e-5)
-    assert geometric_difference(np.eye(4), np.ones((4, 4))) == pytest.approx(2, abs=1e-5)
 
 
 @every_kernel
@@ -245,11 +243,13 @@ def test_auto_scale_is_independent_of_row_order():
     np.testing.assert_array_equal(kernel(rows[::-1])[::-1, ::-1], kernel(rows))
 
 
-def test_pairwise_calls_on_backend_are_refused():
-    device = LineDevice()
-    with pytest.raises(ValueError, match="precomputed"):
-        KernelPCA(2, kernel=FidelityKernel(ry_map, backend=device)).fit(X)
-    assert device.jobs == []
+def test_pairwise_calls_on_remote_backend_are_refused(tmp_path):
+    backend = LineDevice()
+    backend.is_remote = True
+    kernel = FidelityKernel(ry_map, backend=Device(backend, 10**6, tmp_path))
+    with pytest.raises(ValueError, match="KernelTransformer"):
+        KernelPCA(2, kernel=kernel).fit(X)
+    assert backend.jobs == []
 
 
 def test_grid_search_over_feature_maps():
@@ -264,3 +264,12 @@ def test_grid_search_prepares_each_state_once(monkeypatch):
     prepared = record_prepared_states(monkeypatch)
     GridSearchCV(SVC(kernel=FidelityKernel(ry_map)), {"C": [1, 2, 4]}, cv=3).fit(X, X[:, 0] > 0)
     assert sum(prepared) == len(X)
+
+
+def test_pegasos_matches_qiskit_kernel():
+    def compute_decisions(kernel):
+        model = PegasosQSVC(quantum_kernel=kernel, C=10, num_steps=20, seed=0)
+        return model.fit(X, X[:, 0] > 0).decision_function(X[:4] + 0.1)
+
+    expected = compute_decisions(FidelityStatevectorKernel(feature_map=ry_map(2)))
+    np.testing.assert_allclose(compute_decisions(FidelityKernel(ry_map)), expected, atol=1e-10)

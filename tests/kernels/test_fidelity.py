@@ -29,7 +29,7 @@ def test_default_map_matches_closed_form():
         layer = np.exp(-0.5j * (z @ row + z.prod(axis=1) * row.prod()))[:, None] * hadamards
         return np.linalg.matrix_power(layer, 6)[:, 0]
 
-    assert FidelityKernel()(x, y) == pytest.approx(
+    assert FidelityKernel(scale=1)(x, y) == pytest.approx(
         abs(np.vdot(compute_state(x), compute_state(y))) ** 2, abs=1e-13
     )
 

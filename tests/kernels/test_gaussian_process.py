@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
@@ -37,12 +39,12 @@ def test_classifier_matches_rbf_on_bloch_vectors():
     )
 
 
-def test_optimizer_measures_training_matrix_at_most_twice():
+def test_optimizer_measures_training_matrix_once():
     kernel = GaussianProcessKernel(FidelityKernel(ry_map, shots=10_000, random_state=0))
     model = GaussianProcessRegressor(ConstantKernel() * kernel + WhiteKernel(1, (0.05, 10)))
     with metered() as meter, pytest.warns(UserWarning, match="lower bound"):
         model.fit(X, y)
-    assert meter.cost.circuits == 2 * 190
+    assert meter.cost.circuits == 190
     assert model.score(X_TEST, np.sin(X_TEST[:, 0])) > 0.95
 
 
@@ -63,3 +65,31 @@ def test_diag_equals_diagonal_of_matrix(kernel):
 def test_kernel_rejects_automatic_scale():
     with pytest.raises(ValueError, match="StandardScaler"):
         GaussianProcessRegressor(GaussianProcessKernel(FidelityKernel(scale="auto"))).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        FidelityKernel(ry_map, shots=1000),
+        FidelityKernel(ry_map, shots=1000, psd=True),
+        FidelityKernel(ry_map, shots=1000, backend=noisy_simulator(readout=0.01)),
+        FidelityKernel(ry_map, shots=4000, test="swap"),
+        ProjectedKernel(ry_map, gamma=0.25, shots=4000),
+        RandomizedKernel(ry_map, shots=1000),
+    ],
+)
+def test_sampled_kernel_gives_valid_posterior(kernel):
+    train, test = np.random.default_rng(0).normal(size=(2, 40, 2))
+    covariance = ConstantKernel() * GaussianProcessKernel(kernel.set_params(random_state=0))
+    model = GaussianProcessRegressor(covariance + WhiteKernel()).fit(train, np.sin(train[:, 0]))
+    assert model.log_marginal_likelihood_value_ > 19
+    model, noise = pickle.loads(pickle.dumps(model)), model.kernel_.k2.noise_level
+    for rows in (train, test, np.vstack([test[:3], train[:3]])):
+        mean, deviation = model.predict(rows, return_std=True)
+        assert deviation.min() >= np.sqrt(noise) * (1 - 1e-6)
+        assert np.mean(np.abs(mean - np.sin(rows[:, 0])) < 2 * deviation) > 0.8
+        joint = model.predict(rows, return_cov=True)[1]
+        np.testing.assert_allclose(joint.diagonal(), deviation**2, atol=1e-9)
+        assert np.linalg.eigvalsh(joint)[0] >= noise - 1e-9
+    np.testing.assert_allclose(model.predict(test[:1]), model.predict(test)[:1])

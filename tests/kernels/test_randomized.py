@@ -12,14 +12,16 @@ def draw_rows(n_rows, n_qubits, seed=0):
 
 
 def compute_rms_error(X, seeds=3, **settings):
-    exact, pairs = FidelityKernel()(X), np.tril_indices(len(X), -1)
-    errors = [RandomizedKernel(random_state=seed, **settings)(X) - exact for seed in range(seeds)]
+    exact, pairs = FidelityKernel(iqp_map)(X), np.tril_indices(len(X), -1)
+    errors = [
+        RandomizedKernel(iqp_map, random_state=seed, **settings)(X) - exact for seed in range(seeds)
+    ]
     return np.sqrt(np.mean([error[pairs] ** 2 for error in errors]))
 
 
 def test_features_match_pair_formula():
     X = draw_rows(4, 3)
-    kernel = RandomizedKernel(bases="haar", n_bases=5, mitigate=False, random_state=0)
+    kernel = RandomizedKernel(iqp_map, bases="haar", n_bases=5, mitigate=False, random_state=0)
     request = kernel.bind(3).request
     circuit = request.build_circuit().remove_final_measurements(inplace=False)
     probabilities = [
@@ -38,20 +40,24 @@ def test_features_match_pair_formula():
 def test_complete_design_is_exact(n_qubits):
     X = draw_rows(6, n_qubits)
     expected = qiskit_kernel(iqp_map(n_qubits), X)
-    np.testing.assert_allclose(RandomizedKernel()(X), expected, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(RandomizedKernel(iqp_map)(X), expected, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(("bases", "n_bases"), [("haar", 5), ("design", 9), ("design", 5)])
 def test_entries_and_purities_are_unbiased(bases, n_bases):
     X = draw_rows(3, 3)
-    kernel = RandomizedKernel(bases=bases, n_bases=n_bases, shots=8, mitigate=False)
+    kernel = RandomizedKernel(iqp_map, bases=bases, n_bases=n_bases, shots=8, mitigate=False)
     draws = np.array([kernel.set_params(random_state=seed)(X) for seed in range(800)])
-    deviations = (draws.mean(axis=0) - FidelityKernel()(X)) / (draws.std(axis=0) / np.sqrt(800))
+    deviations = (draws.mean(axis=0) - FidelityKernel(iqp_map)(X)) / (
+        draws.std(axis=0) / np.sqrt(800)
+    )
     assert np.abs(deviations).max() < 4
 
 
 def test_matrix_is_finite_with_two_shots():
-    matrix = RandomizedKernel(bases="haar", n_bases=3, shots=2, random_state=0)(draw_rows(50, 4))
+    matrix = RandomizedKernel(iqp_map, bases="haar", n_bases=3, shots=2, random_state=0)(
+        draw_rows(50, 4)
+    )
     assert np.isfinite(matrix).all()
     assert (matrix.diagonal() == 1).all()
 

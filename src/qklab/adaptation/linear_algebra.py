@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qklab.adaptation.problem import Problem
-from qklab.adaptation.quantum.base import QuantumTCA, has_placeholders, is_sampling, warn_caller
+from qklab.adaptation.quantum.base import QuantumTCA, is_sampling
 from qklab.adaptation.quantum.chain import prepare_chain
 from qklab.adaptation.quantum.filters import Filter
 from qklab.adaptation.quantum.peaks import UnresolvedSpectrumError
@@ -18,9 +18,10 @@ from qklab.adaptation.quantum.qpca import (
 )
 from qklab.adaptation.quantum.solution import Solution, read_solution
 from qklab.simulation.aer_states import require_statevector
+from qklab.utils.context import has_placeholders
 from qklab.utils.cost import metered
 from qklab.utils.seeds import RandomState, derive_seed
-from qklab.utils.validation import check_count
+from qklab.utils.validation import check_count, warn_caller
 
 _CLOCK_BITS = range(5, 13)
 _QPCA_BITS = range(3, 41)

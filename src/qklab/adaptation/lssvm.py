@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from qklab.adaptation.quantum.base import (
     create_circuit_executor,
-    has_placeholders,
     is_sampling,
     sample_expectations,
 )
@@ -26,6 +25,7 @@ from qklab.execution.estimators import check_budget_first, fit_atomically
 from qklab.kernels.binding import bind_kernel
 from qklab.kernels.landmarks import Landmarks
 from qklab.simulation.aer_states import require_statevector
+from qklab.utils.context import has_placeholders
 from qklab.utils.hashing import compute_row_ids
 from qklab.utils.seeds import RandomState, derive_seed, resolve_seed
 from qklab.utils.validation import check_choice, check_count, check_positive, check_rows

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from qklab.adaptation.problem import Problem
-from qklab.adaptation.quantum.base import QuantumTCA, is_sampling, warn_caller
+from qklab.adaptation.quantum.base import QuantumTCA, is_sampling
 from qklab.adaptation.quantum.chain import prepare_chain
 from qklab.adaptation.quantum.deflation import (
     ExpectationSampler,
@@ -18,7 +18,7 @@ from qklab.circuits.phase_estimation import get_qubit_count, pad_rows
 from qklab.execution.base import DEFAULT_BACKEND_SHOTS
 from qklab.utils.seeds import RandomState, derive_seed
 from qklab.utils.threads import limit_blas_threads
-from qklab.utils.validation import check_count
+from qklab.utils.validation import check_count, warn_caller
 
 _CHAIN_CLOCK_BITS = 8
 

@@ -45,6 +45,7 @@ class SharedMembers:
         supports = [rows[fit.support_] for rows, fit in zip(samples, self.estimators, strict=True)]
         support = np.unique(np.concatenate(supports))
         self.reference = get_embedding(support) or self.kernel.embed(X[support])
+        self.kernel = self.kernel.allow_truncation()  # an anomaly may be too entangled
         weights = np.zeros((len(samples), len(support)))
         for member_weights, rows, fit in zip(weights, supports, self.estimators, strict=True):
             member_weights[support.searchsorted(rows)] = fit.dual_coef_[0]

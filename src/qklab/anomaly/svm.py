@@ -1,7 +1,5 @@
 """The one-class SVM on a quantum kernel."""
 
-import warnings
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +7,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from qklab.anomaly.base import OneClassModel, TrainingScores
-from qklab.anomaly.collapse import diagnose_collapse
 from qklab.anomaly.dual import ROUNDING, solve_dual
 from qklab.anomaly.primal import solve_primal
 from qklab.execution.estimators import fit_atomically
 from qklab.execution.requests import Embedding
 from qklab.kernels.binding import bind_kernel
 from qklab.kernels.bound import BoundKernel, MeasuredKernel, require_matrix
+from qklab.kernels.collapse import CollapsedKernelWarning  # noqa: F401
 from qklab.kernels.landmarks import Landmarks, partition_scoring_rows
 from qklab.kernels.randomized import BoundRandomized
-from qklab.utils.context import get_context
+from qklab.utils.context import has_placeholders
 from qklab.utils.seeds import RandomState, derive_seed, get_root_seed, resolve_seed
 from qklab.utils.threads import multiply_arrays
 from qklab.utils.validation import check_choice, check_count, check_positive
@@ -26,10 +24,6 @@ from qklab.utils.validation import check_choice, check_count, check_positive
 MAX_DUAL_ROWS = 10_000
 _MAX_CHECKED_ROWS = 500
 _DUAL_ATTRIBUTES = ("support_", "support_vectors_", "dual_coef_", "kernel_matrix_", "_measurement")
-
-
-class CollapsedKernelWarning(UserWarning):
-    """The kernel's values are unrelated to the distances between rows, so the scores are noise."""
 
 
 class QuantumOneClassSVM(OneClassModel):
@@ -117,14 +111,13 @@ class QuantumOneClassSVM(OneClassModel):
     ) -> Self:
         """Fit to rows that are already embedded and compared, as an ensemble's members do."""
         # In a dry run every row is a support vector, which bounds the cost of scoring.
-        nu = 1 if _has_placeholders() else self.nu
+        nu = 1 if has_placeholders() else self.nu
         self.support_, self._weights, self.offset_ = solve_dual(matrix, nu)
-        self.kernel_, self.n_features_in_ = kernel, X.shape[1]
+        self.kernel_, self.n_features_in_ = kernel.allow_truncation(), X.shape[1]
         self.support_vectors_, self.reference_ = X[self.support_], embedding[self.support_]
         self.dual_coef_, self._training_scores = self._weights[None], None
         if not _is_reproducible(kernel):
             self._keep_scores(X, multiply_arrays(matrix[:, self.support_], self._weights))
-        _warn_if_collapsed(kernel, X, matrix)
         return self
 
     def _measure_matrix(
@@ -148,9 +141,11 @@ class QuantumOneClassSVM(OneClassModel):
     def _fit_primal(self, kernel: BoundKernel, X: np.ndarray) -> Self:
         for name in _DUAL_ATTRIBUTES:
             self.__dict__.pop(name, None)
-        self.kernel_, self.reference_, self._training_scores = kernel, None, None
+        self.kernel_, self.reference_, self._training_scores = kernel.allow_truncation(), None, None
         if isinstance(kernel, BoundRandomized):
-            features = np.asarray(kernel.embed(X).vectors)
+            embedding = kernel.embed(X)
+            kernel.compare(embedding[:: -(-len(X) // _MAX_CHECKED_ROWS)])  # warns of a collapse
+            features = np.asarray(embedding.vectors)
             weights, offset = solve_primal(features, self.nu)
             self._weights = weights
         else:
@@ -165,8 +160,6 @@ class QuantumOneClassSVM(OneClassModel):
         self.offset_ = min(offset, _compute_threshold(scores, self.nu)) - rounding
         if not _is_reproducible(kernel):
             self._keep_scores(X, scores)
-        step = -(-len(X) // _MAX_CHECKED_ROWS)
-        _warn_if_collapsed(kernel, X[::step], features[::step] @ features[::step].T)
         return self
 
     def _score(self, X: np.ndarray) -> np.ndarray:
@@ -186,17 +179,6 @@ class QuantumOneClassSVM(OneClassModel):
         return scores
 
 
-def _warn_if_collapsed(kernel: BoundKernel, X: np.ndarray, matrix: np.ndarray) -> None:
-    if symptom := diagnose_collapse(kernel, X, matrix):
-        scale = np.mean(kernel.encoding.scale.factors)
-        warnings.warn(
-            f"At input scale {scale:g} the kernel matrix {symptom}. "
-            'Lower the kernel\'s `scale`, or use scale="auto".',
-            CollapsedKernelWarning,
-            skip_file_prefixes=(str(Path(__file__).parents[1]),),
-        )
-
-
 def _is_reproducible(kernel: BoundKernel) -> bool:
     """Return whether scoring a training row repeats its row of the training matrix."""
     is_sampled = isinstance(kernel, MeasuredKernel) and kernel.settings.shots is not None
@@ -207,8 +189,3 @@ def _compute_threshold(scores: np.ndarray, share: float) -> float:
     """Return the highest of `scores` that has at most `share` of them below it."""
     rank = min(int(share * len(scores)), len(scores) - 1)
     return float(np.partition(scores, rank)[rank])
-
-
-def _has_placeholders() -> bool:
-    plan = get_context().plan
-    return plan is not None and plan.has_placeholders

@@ -42,6 +42,7 @@ from qklab.circuits.evolution import (
 _DIRECTIVES = ("barrier", "delay")
 STANDARD_GATE_NAMES = {*get_standard_gate_name_mapping()} - {"measure", "reset"}
 _INVERTIBLE_CLASSES = {MCPhaseGate, CPhaseGate, CRXGate, CRYGate, CRZGate}
+_AMPLITUDE_NAME = re.compile("(complex_)?amplitudes(_dg)?")
 _STANDARD_NAMES = {*STANDARD_GATE_NAMES, *_DIRECTIVES}
 
 
@@ -67,6 +68,12 @@ def _rewrite_circuit(circuit: QuantumCircuit) -> QuantumCircuit | None:
         return None
     result = circuit.copy_empty_like()
     for gate, replacement in zip(circuit.data, replacements, strict=True):
+        # It resets its qubits, which is unitary only on the initial state.
+        if gate.name == "ParameterizedInitialize" and any(
+            earlier.name not in _DIRECTIVES and set(earlier.qubits) & set(gate.qubits)
+            for earlier in result.data
+        ):
+            raise _build_nonunitary_error(gate)
         if replacement is None:
             result.append(gate)
         else:
@@ -83,6 +90,8 @@ def _rewrite_operation(operation: Any) -> QuantumCircuit | None:
         if hasattr(operation, "to_circuit"):  # a Clifford
             return normalize_circuit(operation.to_circuit())
         raise _build_nonunitary_error(operation)
+    if (amplitudes := _rebuild_amplitude_gate(operation)) is not None:
+        return _wrap_operation(amplitudes)
     if isinstance(operation, PauliEvolutionGate):
         if operation.num_qubits > MAX_EXACT_EVOLUTION_QUBITS:
             return None
@@ -112,6 +121,17 @@ def _rewrite_operation(operation: Any) -> QuantumCircuit | None:
     if is_controlled or (rewritten is None and not _is_invertible(operation)):
         return definition if rewritten is None else rewritten
     return rewritten
+
+
+def _rebuild_amplitude_gate(operation: Instruction) -> Gate | None:
+    """Return our gate for `raw_feature_vector`'s, or for our own once QPY has lost its class."""
+    from qklab.circuits.feature_maps import AmplitudeEncoding  # which imports this module
+
+    name = operation.name
+    is_opaque = type(operation) in (Gate, Instruction) and operation.definition is None
+    if name == "ParameterizedInitialize" or (is_opaque and _AMPLITUDE_NAME.fullmatch(name)):
+        return AmplitudeEncoding(operation.params, name.endswith("_dg"), name.startswith("complex"))
+    return None
 
 
 def _is_invertible(operation: Instruction) -> bool:

@@ -1,7 +1,6 @@
 """The base class of the quantum kernels."""
 
 import copy
-import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -17,17 +16,16 @@ from qklab.circuits.feature_maps import (
 from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import BackendEstimator, as_device
 from qklab.execution.base import DEFAULT_BACKEND_SHOTS, ExecutionSettings
-from qklab.execution.dry_run import save_snapshot
 from qklab.execution.estimators import check_budget_first
 from qklab.kernels.bound import BoundKernel, MeasuredKernel, require_matrix
 from qklab.kernels.circuit_cache import resolve_unchanged_map
-from qklab.kernels.encoding import Encoding, Scale, Weights, resolve_scale
+from qklab.kernels.encoding import Encoding, Scale, Weights, get_standard_scale, resolve_scale
 from qklab.kernels.stored_counts import check_rewritten_feature_map, check_stored_counts
 from qklab.simulation.base import Simulator
 from qklab.storage.store import Store
 from qklab.utils.cost import metered
 from qklab.utils.files import PathLike
-from qklab.utils.hashing import compute_digest
+from qklab.utils.hashing import compute_digest, compute_row_ids
 from qklab.utils.seeds import RandomState, resolve_seed
 from qklab.utils.validation import check_choice, check_count, check_matrix
 from qklab.utils.workers import compute_matrix_in_tasks, is_cluster_active
@@ -47,6 +45,7 @@ class Kernel(BackendEstimator, ABC):
     store: PathLike | None
     psd: bool
     random_state: RandomState
+    _training_digests: frozenset[int] = frozenset()
 
     @abstractmethod
     def _bind(self, feature_map: KeyedCircuit, settings: ExecutionSettings) -> MeasuredKernel:
@@ -78,12 +77,18 @@ class Kernel(BackendEstimator, ABC):
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
         """Return the matrix of shape (len(X), len(Y)). Two single rows give one number.
 
-        `scale="auto"` is fitted on Y, where scikit-learn passes the training rows, or else on X.
+        `scale="auto"` is fitted on the training rows, which are those of a call `kernel(X)` or
+        `kernel(X, X)`. In any other call, exactly one of X and Y must be such rows.
         """
-        save_snapshot(self)
         is_pair = Y is not None and np.ndim(X) == np.ndim(Y) == 1
         if is_pair:
-            self._check_single_pair()
+            if self.backend is not None and as_device(self.backend).provider.is_remote:
+                raise ValueError(
+                    "The kernel is called for one pair of rows at a time, and on a remote backend "
+                    "each call is a job. Call kernel(X, Y) on matrices. In a pipeline, put "
+                    "KernelTransformer(kernel) in place of Nystroem, or before KernelPCA or "
+                    'KernelRidge with kernel="precomputed".'
+                )
             _check_column_names(X, Y)
             X, Y = np.asarray(X)[None], np.asarray(Y)[None]
         bound, left, right = self._bind_call(X, Y)
@@ -98,7 +103,10 @@ class Kernel(BackendEstimator, ABC):
     def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> np.ndarray:
         """Return the same matrix under qiskit-machine-learning's name, which its `QSVC` calls."""
         _check_column_names(x_vec, y_vec)
-        return self(np.atleast_2d(x_vec), None if y_vec is None else np.atleast_2d(y_vec))
+        left, right = np.atleast_2d(x_vec, x_vec if y_vec is None else y_vec)
+        if not (len(left) and len(right)):  # `PegasosQSVC` starts with no support vector
+            return np.zeros((len(left), len(right)))
+        return self(left, None if y_vec is None else right)
 
     @check_budget_first
     def compute_standard_error(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
@@ -114,7 +122,6 @@ class Kernel(BackendEstimator, ABC):
         >>> kernel.compute_standard_error([[1, 0], [1, 1]]).round(3).tolist()
         [[0.0, 0.005], [0.005, 0.0]]
         """
-        save_snapshot(self)
         bound, left, right = self._bind_call(X, Y)
         if bound.settings.shots is None:
             return np.zeros((len(left), len(left if right is None else right)))
@@ -131,9 +138,30 @@ class Kernel(BackendEstimator, ABC):
             raise ValueError(f"X has {left.shape[1]} features, but Y has {right.shape[1]}.")
         require_matrix(len(left), len(right))
         seed = resolve_seed(self)
+        is_symmetric = right is left or np.array_equal(left, right)
         training_rows = right.astype(complex) if left.dtype.kind == "c" else right
+        if isinstance(self.scale, str) and self.scale == "auto" and training_rows.dtype == float:
+            training_rows = self._find_training_rows(left, right, is_symmetric)
         bound = self._bind_rows(left.shape[1], training_rows, seed, self._get_basis_seed(seed))
-        return bound, left, None if right is left or np.array_equal(left, right) else right
+        if not is_symmetric and self.scale is None and self.feature_map is None:
+            bound = bound.allow_truncation()  # of a new row far from the training rows
+        return bound, left, None if is_symmetric else right
+
+    def _find_training_rows(self, X: np.ndarray, Y: np.ndarray, is_symmetric: bool) -> np.ndarray:
+        """Return X or Y. Estimators pass the training rows on either side, or on neither."""
+        digests = [int(compute_row_ids(rows).sum()) for rows in (X, Y)]  # in any order of the rows
+        if is_symmetric and len(X) > 1:
+            self._training_digests = self._training_digests | {digests[0]}
+            return X
+        is_training = [digest in self._training_digests for digest in digests]
+        if sum(is_training) != 1:
+            raise ValueError(
+                f'scale="auto" is fitted on the training rows, but of X ({len(X)} sample(s)) and Y '
+                f"({len(Y)}), {'both were' if any(is_training) else 'neither was'} the argument of "
+                "an earlier call kernel(X) on two or more rows. Standardise the columns and give "
+                f"a number, such as scale={get_standard_scale(X.shape[1]):.2g}."
+            )
+        return X if is_training[0] else Y
 
     def _get_basis_seed(self, seed: int) -> int:
         """Training and test calls must share their bases, so the first random seed is kept."""
@@ -152,7 +180,9 @@ class Kernel(BackendEstimator, ABC):
         self, n_features: int, training_rows: np.ndarray | None, seed: int, basis_seed: int
     ) -> MeasuredKernel:
         check_choice("psd", self.psd, (False, True))
-        scale = resolve_scale(self.scale, n_features, training_rows)
+        is_default = self.scale is None and self.feature_map is None
+        setting = get_standard_scale(n_features) if is_default else self.scale
+        scale = resolve_scale(setting, n_features, training_rows)
         # A backend's noise can depend on a gate's label, which the cache does not compare.
         resolve = resolve_unchanged_map if self.backend is None else resolve_feature_map
         feature_map = resolve(self.feature_map, n_features)
@@ -176,6 +206,8 @@ class Kernel(BackendEstimator, ABC):
         bound.encoding, bound.psd = encoding, self.psd
         if device is not None:
             check_rewritten_feature_map(bound.request, bound.settings)
+            if is_default:
+                check_stored_counts(bound.request, settings, "scale=1.0", f"scale={setting}")
             resolved = {
                 "feature_map": feature_map.key,
                 "backend": [device.provider.get_reference().key, device],
@@ -183,24 +215,9 @@ class Kernel(BackendEstimator, ABC):
                 "weights": {name: v.tolist() for name, (_, v) in encoding.weights.items()},
             }
             bound.key = compute_digest(type(self), self.get_params(deep=False) | resolved)
-        return bound
-
-    def _check_single_pair(self) -> None:
-        """Refuse `sklearn.metrics.pairwise_kernels`, where one call for each pair is wrong."""
-        is_automatic = isinstance(self.scale, str)
-        if is_automatic or (self.backend is not None and _is_called_pairwise()):
-            cause = 'scale="auto" needs all rows' if is_automatic else "each call is one job"
-            raise ValueError(
-                f"The kernel is called for one pair of rows at a time, but {cause}. Pass "
-                'kernel="precomputed" to the estimator, and give it the matrix kernel(X).'
-            )
-
-
-def _is_called_pairwise() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__") != "sklearn.metrics.pairwise":
-        frame = frame.f_back
-    return frame is not None
+        # Under the default map at a fitted scale, only outliers are too entangled.
+        is_bounded = self.feature_map is None and scale.center is not None
+        return bound.allow_truncation() if is_bounded else bound
 
 
 def _check_column_names(X: Any, Y: Any) -> None:

@@ -3,22 +3,30 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
+from sklearn.utils import gen_batches
 
+from qklab.circuits.feature_maps import get_amplitude_gate
 from qklab.execution.base import ExecutionSettings, Executor
 from qklab.execution.requests import Embedding, Request
 from qklab.execution.resampling import ResamplingExecutor
 from qklab.execution.selection import create_executor, get_active_executor
+from qklab.kernels.collapse import CollapsedKernelWarning, diagnose_collapse
 from qklab.kernels.encoding import Encoding
 from qklab.kernels.mitigation import nearest_psd
-from qklab.utils.context import get_context
+from qklab.simulation.registry import allow_truncation
+from qklab.utils.context import has_placeholders
 from qklab.utils.errors import attach_encoder
 from qklab.utils.hashing import compute_row_ids, match_ids
 from qklab.utils.memory import require_memory
 from qklab.utils.seeds import derive_seed
+from qklab.utils.validation import warn_caller
 
 _BOOTSTRAP_REPLICATES = 200
+_DIAGONAL_BLOCK_ROWS = 256
 
 
 class BoundKernel(ABC):
@@ -32,6 +40,7 @@ class BoundKernel(ABC):
     row_bytes = 0
     encoding = Encoding()
     psd = False
+    checks_collapse = True
 
     def embed(self, X: np.ndarray) -> Embedding:
         """Prepare or measure each row once."""
@@ -43,13 +52,29 @@ class BoundKernel(ABC):
         require_matrix(len(left), len(right or left))
         with attach_encoder(self.encoding.encode):
             matrix = self._compare(left, right)
-        if (plan := get_context().plan) is not None and plan.has_placeholders:
+        if has_placeholders():
             # Orthogonal rows have full rank and are all support vectors: the costliest case.
             return np.equal.outer(left.ids, (right or left).ids).astype(float)
+        if right is None and self.checks_collapse and (message := self._diagnose(matrix, left)):
+            warn_caller(message, CollapsedKernelWarning)
         return nearest_psd(matrix) if self.psd and right is None else matrix
 
     def compute_matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         return self.compare(self.embed(X), None if Y is None else self.embed(Y))
+
+    def allow_truncation(self) -> Self:
+        """Return a kernel that approximates a row too entangled for `simulator="auto"`."""
+        return self
+
+    def compute_diagonal(self, rows: Embedding) -> np.ndarray:
+        """Return k(x, x) for each row."""
+        blocks = gen_batches(len(rows), _DIAGONAL_BLOCK_ROWS)
+        return np.concatenate([self._compare(rows[block], None).diagonal() for block in blocks])
+
+    def _diagnose(self, matrix: np.ndarray, rows: Embedding) -> str | None:
+        """Return the warning for a collapsed matrix."""
+        finding = diagnose_collapse(matrix)
+        return finding and f"The kernel matrix {finding}. Use a kernel with a larger bandwidth."
 
     @abstractmethod
     def _embed(self, rows: np.ndarray) -> Embedding: ...
@@ -69,9 +94,32 @@ class MeasuredKernel[RequestType: Request](BoundKernel):
     def executor(self) -> Executor:
         return get_active_executor(self._executor)
 
+    def allow_truncation(self) -> Self:
+        simulator = allow_truncation(self.settings.simulator, self.request.feature_map)
+        if simulator is self.settings.simulator or self.settings.device is not None:
+            return self
+        truncating = copy.copy(self)
+        truncating.settings = replace(self.settings, simulator=simulator)
+        truncating._executor = create_executor(truncating.settings, self.request)
+        return truncating
+
+    def _diagnose(self, matrix: np.ndarray, rows: Embedding) -> str | None:
+        if get_amplitude_gate(self.request.feature_map.circuit):  # whose states have no scale
+            finding = diagnose_collapse(matrix)
+            return finding and f"The kernel matrix {finding}. Use fewer columns (PCA)."
+        # A trained map need not preserve distances, and a fitted scale bounds the angles.
+        scale = self.encoding.scale
+        can_wrap = not self.encoding.weights and scale.center is None
+        finding = diagnose_collapse(matrix, rows.rows if can_wrap else None)
+        return finding and (
+            f"At input scale {np.mean(scale.factors):g} the kernel matrix {finding}. Standardise "
+            "the columns, and pass a lower number as the kernel's `scale`."
+        )
+
     def compute_standard_error(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         """Return each entry's standard deviation over a parametric bootstrap of the counts."""
         replicate = copy.copy(self)
+        replicate.checks_collapse = False
         seed = derive_seed(self.settings.seed, "bootstrap")
         replicate._executor = ResamplingExecutor(self._executor, seed)
         reference = replicate.compute_matrix(X, Y)

@@ -18,6 +18,12 @@ _TYPICAL_NORM = 1 / 3
 _MAX_INPUT = 0.6
 
 
+def get_standard_scale(column_count: int) -> float:
+    """Return the scale at which standardised columns suit the default feature map."""
+    # Below four columns, angles of the typical norm would flatten the score inside the data.
+    return _TYPICAL_NORM / max(column_count, 8 - column_count) ** 0.5
+
+
 @dataclass(frozen=True, eq=False)
 class InputScale:
     """x·factors, or with a `center`, b·tanh((x − center)·factors / b) for b = 0.6.
@@ -44,9 +50,7 @@ class InputScale:
         # shots and stored counts are keyed by the scaled values.
         quanta = np.ldexp(1.0, np.frexp(deviations)[1] - 30)
         center, deviations = (np.round(values / quanta) * quanta for values in (center, deviations))
-        # Below four columns, angles of that norm would flatten the score inside the data.
-        column_count = max(int(varies.sum()), 8 - int(varies.sum()))
-        return cls(_TYPICAL_NORM / column_count**0.5 / deviations, center)
+        return cls(get_standard_scale(int(varies.sum())) / deviations, center)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         if self.center is None:

@@ -16,7 +16,6 @@ from qklab.kernels.bound import MeasuredKernel
 from qklab.kernels.encoding import Scale, Weights
 from qklab.kernels.mitigation import normalize_overlaps
 from qklab.simulation.base import Simulator
-from qklab.utils.context import is_dry_run
 from qklab.utils.files import PathLike
 from qklab.utils.seeds import RandomState
 from qklab.utils.validation import check_choice
@@ -37,8 +36,9 @@ class FidelityKernel(Kernel):
         The inversion test takes N qubits; the swap test 2N + 1, and has more shot noise.
     scale : float, array of shape (column,) or "auto", optional
         Multiplies the rows; smaller values give a wider kernel. "auto" standardises each column
-        on the training rows and bounds it. Left out, it is "auto" for the default feature map
-        inside a qklab estimator, and 1 otherwise.
+        on the training rows and bounds it. Left out, it is 1 for a `feature_map` that you pass.
+        For the default map it is "auto" inside a qklab estimator, and otherwise
+        1 / (3√max(d, 8 − d)), which suits d standardised columns.
     weights : dict, optional
         Values by the name of a `Parameter` or `ParameterVector`. The circuit's other parameters
         take the columns.
@@ -118,6 +118,10 @@ class BoundFidelity(MeasuredKernel[PairRequest]):
             np.fill_diagonal(errors, 0)
         return errors
 
+    def compute_diagonal(self, rows: Embedding) -> np.ndarray:
+        is_measured = self._executor.is_noisy and not self.mitigate
+        return self._measure_self_overlaps(rows) if is_measured else np.ones(len(rows))
+
     def _embed(self, rows: np.ndarray) -> Embedding:
         embedding = self.executor.embed_rows(self.request, rows)
         if self.mitigate:
@@ -131,8 +135,7 @@ class BoundFidelity(MeasuredKernel[PairRequest]):
             self._mitigate_noise(matrix, left.norms, other.norms)
             matrix[np.equal.outer(left.ids, other.ids)] = 1
         elif right is None:
-            is_noisy = self._executor.is_noisy
-            np.fill_diagonal(matrix, self._measure_self_overlaps(left) if is_noisy else 1)
+            np.fill_diagonal(matrix, self.compute_diagonal(left))
         return matrix
 
     def _measure_self_overlaps(self, rows: Embedding) -> np.ndarray:
@@ -155,10 +158,8 @@ class BoundFidelity(MeasuredKernel[PairRequest]):
         request = PairRequest(idle, "swap")
         executor = get_active_executor(create_executor(self.settings, request))
         counts = executor.run_self_pairs(request, executor.embed_rows(request, np.empty((1, 0))))
-        contrast = float(self._convert_counts(counts)[0])
-        if not is_dry_run():
-            self._contrast = contrast
-        return contrast
+        self._contrast = float(self._convert_counts(counts)[0])
+        return self._contrast
 
     def _mitigate_noise(self, matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
         floor = 2.0**-self.request.feature_map.n_qubits  # a maximally mixed state's overlap

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qklab.kernels.bound import BoundKernel
+from qklab.kernels.mitigation import compute_signal_eigenpairs
 from qklab.utils.memory import get_block_bytes, partition_rows, require_memory
 
 
@@ -15,11 +16,8 @@ class Landmarks:
         )
         self.kernel, self.indices = kernel, np.sort(indices)
         self.embedding = kernel.embed(X[self.indices])
-        values, vectors = np.linalg.eigh(kernel.compare(self.embedding))
-        # Shot noise spreads the zero eigenvalues evenly about zero, and inverting would magnify it.
-        is_kept = values > max(-1.5 * values[0], 1e-10 * values[-1])
-        is_kept[-1] = True
-        self.projection = vectors[:, is_kept] / np.sqrt(values[is_kept])
+        values, vectors = compute_signal_eigenpairs(kernel.compare(self.embedding), 1.5)
+        self.projection = vectors / np.sqrt(values)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         n_landmarks, n_features = self.projection.shape

@@ -19,6 +19,17 @@ def normalize_overlaps(
         matrix += floor
 
 
+def compute_signal_eigenpairs(matrix: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the eigenpairs above `cutoff` times the magnitude of the most negative eigenvalue.
+
+    Shot noise spreads the zero eigenvalues evenly about zero, and inverting would magnify it.
+    """
+    values, vectors = np.linalg.eigh(matrix)
+    is_kept = values > max(-cutoff * values[0], 1e-10 * values[-1])
+    is_kept[-1] = True
+    return values[is_kept], vectors[:, is_kept]
+
+
 def nearest_psd(matrix: ArrayLike) -> np.ndarray:
     """Return V max(Λ, 0) Vᵀ, the positive semidefinite matrix nearest in the Frobenius norm.
 

@@ -62,6 +62,8 @@ class RegisterKernel(Kernel):
 
 
 class _BoundRegisters(MeasuredKernel[BasisRequest]):
+    checks_collapse = False  # the detector chooses the bandwidth
+
     def __init__(
         self, request: BasisRequest, settings: ExecutionSettings, gamma: float, metric: str
     ) -> None:

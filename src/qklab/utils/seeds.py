@@ -1,6 +1,5 @@
 """The derivation of every seed from a `random_state`."""
 
-import copy
 import os
 import secrets
 from numbers import Integral
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from qklab.utils.context import is_dry_run
 from qklab.utils.estimators import iterate_components
 from qklab.utils.hashing import compute_digest
 
@@ -20,9 +18,7 @@ def get_root_seed(random_state: RandomState) -> int:
     if random_state is None:
         return secrets.randbits(32)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        # A dry run must not advance the caller's generator.
-        generator = copy.deepcopy(random_state) if is_dry_run() else random_state
-        return int(np.random.default_rng(generator).integers(2**32))
+        return int(np.random.default_rng(random_state).integers(2**32))
     if not isinstance(random_state, Integral) or random_state < 0:
         raise ValueError(
             "random_state must be None, a generator or a non-negative integer, "

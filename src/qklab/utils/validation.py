@@ -3,8 +3,10 @@
 `sklearn.utils.check_scalar` accepts NaN and booleans, so it does not replace the scalar checks.
 """
 
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,11 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from qklab.utils.estimators import iterate_components
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first frame outside the library."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parents[1]),))
 
 
 def check_count(name: str, value: object, minimum: int = 1) -> int:

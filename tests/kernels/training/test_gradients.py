@@ -128,7 +128,7 @@ def test_loss_gradient_dry_run_counts_one_matrix():
         (FidelityKernel(), None, "alignment", "is None"),
         (FidelityKernel(), y[1:], "svc", "11 rows"),
         (FidelityKernel(), 0 * y, "svc", "one class"),
-        (FidelityKernel(), X[:, 0], "alignment", "continuous"),
+        (FidelityKernel(), X[:, 0], "svc", "continuous"),
         (FidelityKernel(), np.arange(11) % 3, "mmd", "2 domains"),
         (FidelityKernel(), y, lambda K, y: K.sum(), "must return"),
     ],

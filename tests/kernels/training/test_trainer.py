@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit_machine_learning.algorithms import QSVC
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR, NuSVC
 from sklearn.utils.estimator_checks import check_estimator
 from support import LineDevice, ry_kernel, ry_map
 
@@ -74,7 +75,9 @@ def test_fit_automatic_scale_is_independent_of_units():
     np.testing.assert_allclose(scaled.kernel_(X_TEST * units + 7), plain.kernel_(X_TEST), atol=1e-6)
 
 
-@pytest.mark.parametrize("labels", [(0, 1), (1, -1), (False, True), ("ok", "fraud")])
+@pytest.mark.parametrize(
+    "labels", [(0, 1), (1, 0), (1, -1), (-1, 1), (False, True), ("ok", "fraud")]
+)
 def test_fit_outlier_detector_uses_normal_rows_only(labels):
     rng, is_anomaly = np.random.default_rng(0), np.arange(150) < 8
     rows, test_rows = rng.normal(size=(2, 150, 5)) + 2.5 * np.outer(is_anomaly, np.eye(5)[0])
@@ -230,3 +233,43 @@ def test_ensemble_shares_one_trained_kernel():
     np.testing.assert_allclose(trainer.estimator_.estimator.kernel.scale, expected.kernel_.scale)
     with pytest.raises(ValueError, match="inside it"):
         KernelTrainer(VariableSubsampling(svm, rotate=True)).fit(X, labels)
+
+
+@pytest.mark.parametrize("class_weight", [{0: 1, 1: 10}, "balanced"])
+def test_svc_loss_is_dual_objective_with_class_weights(class_weight):
+    labels, matrix = (X[:, 0] > 0.8).astype(int), ry_kernel(X, X)
+    svm = SVC(kernel="precomputed", C=0.5, class_weight=class_weight, tol=1e-8).fit(matrix, labels)
+    alphas, support = svm.dual_coef_[0], svm.support_
+    expected = np.abs(alphas).sum() - alphas @ matrix[np.ix_(support, support)] @ alphas / 2
+    trainer = KernelTrainer(svm.set_params(kernel=FidelityKernel(ry_map)), loss="svc", max_iter=1)
+    assert trainer.fit(X, labels).loss_curve_[0] == pytest.approx(expected)
+
+
+def test_svc_loss_refuses_nu_svc():
+    with pytest.raises(ValueError, match="NuSVC"):
+        KernelTrainer(NuSVC(kernel=FidelityKernel()), loss="svc").fit(X, y)
+
+
+@pytest.mark.parametrize("loss", ["alignment", "svc"])
+@pytest.mark.parametrize("is_integer", [False, True])
+@pytest.mark.parametrize("shots", [None, 10_000])
+def test_fit_regressor_selects_informative_column(loss, is_integer, shots):
+    targets, test_targets = (10 * np.sin(rows[:, 0]) for rows in (X, X_TEST))
+    targets = targets.round().astype(int) if is_integer else targets
+    svr = SVR(kernel=FidelityKernel(ry_map, shots=shots, random_state=0), C=10)
+    trainer = KernelTrainer(svr, loss=loss, max_iter=40, random_state=0).fit(X, targets)
+    assert np.argmax(trainer.kernel_.scale) == 0
+    assert trainer.score(X_TEST, test_targets) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("ensemble_class", "svm_class", "targets", "test_targets"),
+    [
+        (BaggingClassifier, SVC, y, y_test),
+        (BaggingRegressor, SVR, np.sin(X[:, 0]), np.sin(X_TEST[:, 0])),
+    ],
+)
+def test_fit_bagged_svm_matches_single_svm(ensemble_class, svm_class, targets, test_targets):
+    ensemble = ensemble_class(svm_class(kernel=FidelityKernel(ry_map)), 5, random_state=0)
+    trainer = KernelTrainer(ensemble, max_iter=30, random_state=0).fit(X, targets)
+    assert trainer.score(X_TEST, test_targets) > 0.93

@@ -1,8 +1,6 @@
 """The base class of the quantum TCAs, and the executors of every quantum estimator here."""
 
-import warnings
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from qklab.execution.base import ExecutionSettings, Executor
 from qklab.execution.selection import create_executor, get_active_executor
 from qklab.execution.simulator import SimulatorExecutor
 from qklab.simulation.statevector.simulator import StatevectorSimulator
-from qklab.utils.context import get_context, is_dry_run
+from qklab.utils.context import has_placeholders
 from qklab.utils.memory import require_memory
 
 
@@ -23,12 +21,6 @@ def is_sampling(backend: Any) -> bool:
     if backend is None or (isinstance(backend, str) and backend == "statevector"):
         return False
     return as_device(backend) is not None
-
-
-def has_placeholders() -> bool:
-    """Return whether this is a dry run that has received placeholder results."""
-    plan = get_context().plan
-    return plan is not None and plan.has_placeholders
 
 
 def create_circuit_executor(backend: Any, shots: int | None, seed: int) -> Executor:
@@ -50,12 +42,6 @@ def sample_expectations(
     distributions = np.column_stack([zero, 1 - zero])
     counts = create_emulator(shots, seed).sample_distributions(distributions, ids.ravel())
     return (2 * counts[:, 0] / shots - 1).reshape(expectations.shape)
-
-
-def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the first frame outside the library, except in a dry run."""
-    if not is_dry_run():
-        warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parents[2]),))
 
 
 class QuantumTCA(TCA, BackendEstimator):

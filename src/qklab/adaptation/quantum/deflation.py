@@ -14,6 +14,7 @@ from qklab.circuits.overlap import build_swap_test
 from qklab.circuits.phase_estimation import build_hadamard_test, get_qubit_count
 from qklab.circuits.states import build_ansatz
 from qklab.simulation.statevector.simulator import StatevectorSimulator
+from qklab.utils.adam import Adam
 
 _PENALTY = 1.5  # Above the largest value of the sine, so no component is found twice.
 
@@ -121,18 +122,13 @@ def generate_sampled_components(
     while True:
         time = 1.3 / bound
         angles = sampler.rng.uniform(-np.pi, np.pi, size)
-        first_moment, second_moment = np.zeros(size), np.zeros(size)
+        adam = Adam(0.1, step_count, 0.1, 0.01, 1e-8)
         history = np.empty(step_count)
         for step in range(step_count):
             sines, overlaps = sampler.estimate_terms(angles, time, components)
             values = sines - _PENALTY * overlaps
             history[step] = np.arcsin(sines[-1]) / time
-            gradient = (values[:size] - values[size:-1]) / 2
-            first_moment += 0.1 * (gradient - first_moment)
-            second_moment += 0.01 * (gradient**2 - second_moment)
-            learning_rate = 0.05 * (1 + np.cos(np.pi * step / step_count))
-            scale = np.sqrt(second_moment / (1 - 0.99 ** (step + 1))) + 1e-8
-            angles = angles + learning_rate * first_moment / (1 - 0.9 ** (step + 1)) / scale
+            angles = angles + adam.compute_step((values[:size] - values[size:-1]) / 2)
             if step in (step_count // 4, step_count // 2):
                 eigenvalue = history[step - step // 4 : step + 1].mean()
                 time = max(time, 0.9 / max(eigenvalue, 0.2 / time))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 
-from qklab.adaptation.quantum.base import create_circuit_executor, create_emulator, has_placeholders
+from qklab.adaptation.quantum.base import create_circuit_executor, create_emulator
 from qklab.adaptation.quantum.chain import Chain
 from qklab.adaptation.quantum.filters import (
     Filter,
@@ -32,6 +32,7 @@ from qklab.simulation.phase_estimation import (
     compute_swap_weights,
     list_nearby_bins,
 )
+from qklab.utils.context import has_placeholders
 from qklab.utils.memory import partition_rows
 from qklab.utils.seeds import derive_seed
 

@@ -1,14 +1,13 @@
 """Mini-batch gradient descent by Adam, with early stopping."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils.multiclass import type_of_target
 from tqdm import trange
 
 from qklab.kernels.training.objective import Objective
-from qklab.utils.context import get_context, is_dry_run
+from qklab.utils.adam import Adam
+from qklab.utils.context import has_placeholders, is_dry_run
 from qklab.utils.seeds import derive_seed
 
 # Shorter averages than Adam's usual ones, since a run has tens of iterations and not thousands.
@@ -25,6 +24,7 @@ class Descent(NamedTuple):
 
 def minimize_objective(
     objective: Objective,
+    classes: list[np.ndarray],
     *,
     max_iter: int,
     batch_size: int,
@@ -36,10 +36,10 @@ def minimize_objective(
 ) -> Descent:
     """Return the last iterate, or with a `validation_fraction`, the best on the held-out rows."""
     rng = np.random.default_rng(derive_seed(seed, "descent"))
-    classes = _group_by_class(objective.y, len(objective.X))
     if validation_fraction is not None:
         classes, validation_batch = _hold_out_rows(classes, validation_fraction, batch_size, rng)
-    vector, momentum, variance = np.zeros((3, objective.size))
+    vector = np.zeros(objective.size)
+    adam = Adam(learning_rate, max_iter, 1 - _MOMENTUM_DECAY, 1 - _VARIANCE_DECAY, 1e-10)
     best_vector, losses, validation_losses = vector, [], []
     if validation_fraction is not None:
         validation_losses.append(objective.compute_loss(vector, validation_batch))
@@ -48,7 +48,7 @@ def minimize_objective(
             value, gradient = objective.compute_gradient(
                 vector, _draw_batch(classes, batch_size, rng), rng
             )
-            if has_placeholders := getattr(get_context().plan, "has_placeholders", False):
+            if has_placeholders():
                 # A dry run must reach new parameter values, whose circuits no store holds yet.
                 value, gradient = 0.0, np.cos(step + np.arange(objective.size))
             if not np.isfinite(value + gradient.sum()):
@@ -58,29 +58,18 @@ def minimize_objective(
                 )
             losses.append(value)
             progress.set_postfix(loss=value, refresh=False)
-            momentum += (1 - _MOMENTUM_DECAY) * (gradient - momentum)
-            variance += (1 - _VARIANCE_DECAY) * (gradient**2 - variance)
-            deviation = np.sqrt(variance / (1 - _VARIANCE_DECAY ** (step + 1))) + 1e-10
-            rate = learning_rate * (1 + math.cos(math.pi * step / max_iter)) / 2
-            vector = vector - rate * momentum / (1 - _MOMENTUM_DECAY ** (step + 1)) / deviation
+            vector = vector - adam.compute_step(gradient)
             if validation_fraction is not None:
                 validation_losses.append(objective.compute_loss(vector, validation_batch))
             if (
                 validation_fraction is None
-                or has_placeholders
+                or has_placeholders()
                 or (best_step := np.argmin(validation_losses) - 1) == step
             ):
                 best_vector = vector
             elif step - best_step >= n_iter_no_change:
                 break
     return Descent(best_vector, losses, validation_losses)
-
-
-def _group_by_class(y: Any, row_count: int) -> list[np.ndarray]:
-    """Return the row indices of each class; one group if `y` does not hold class labels."""
-    if np.ndim(y) != 1 or type_of_target(y) not in ("binary", "multiclass"):
-        return [np.arange(row_count)]
-    return [np.flatnonzero(y == label) for label in np.unique(y)]
 
 
 def _draw_batch(classes: list[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:

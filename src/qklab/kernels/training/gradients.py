@@ -38,7 +38,7 @@ def compute_loss_gradient(
         Exact, and on statevectors. `KernelTrainer` takes all other kernels too.
     X : array of shape (row, column)
     y : array of shape (row,)
-        Class labels, or for "mmd" each row's domain.
+        Class labels; for "alignment" also real targets; for "mmd" each row's domain.
     loss : {"alignment", "svc", "mmd"} or callable
         −`target_alignment`; the SVM's dual objective at C = 1; the squared discrepancy of two
         domains over the norm of the feature covariance; or `loss(K, y)`, which returns the

@@ -5,60 +5,77 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
+from sklearn.utils.class_weight import compute_class_weight
 
-# `SVC.fit` spends longer on validation than the rest of an iteration takes.
-from sklearn.svm import _libsvm
-
-from qklab.utils.validation import check_choice
+from qklab.kernels.alignment import MIN_DEVIATION, compute_alignment, encode_targets
+from qklab.utils.validation import check_choice, check_positive
 
 type Loss = Callable[[np.ndarray, Any], tuple[float, np.ndarray]]
 
 LOSS_NAMES = ("alignment", "svc", "mmd")
-# Entries that vary by less than this are constant up to rounding, and have no usable gradient.
-_MIN_DEVIATION = 1e-13
+_SOLVER_TOLERANCE = 1e-7
 
 
-def resolve_loss(loss: str | Loss, C: float = 1.0) -> Loss:
-    """Return the function that a `loss` argument denotes. `C` is the penalty of "svc"."""
+def resolve_loss(loss: str | Loss, task: str = "auto", svm: Any = None, y: Any = None) -> Loss:
+    """Return the function that a `loss` argument denotes, for a `task` of `encode_targets`.
+
+    "svc" takes the `C`, `epsilon` and `class_weight` of `svm`, which is fitted on the labels `y`.
+    """
     if callable(loss):
         return partial(_call_custom_loss, loss)
     check_choice("loss", loss, LOSS_NAMES)
-    if loss == "svc":
-        return partial(compute_svc_loss, C=C)
-    return compute_alignment_loss if loss == "alignment" else compute_mmd_loss
+    if loss != "svc":
+        return partial(compute_alignment_loss, task=task) if loss != "mmd" else compute_mmd_loss
+    if isinstance(svm, NuSVC | NuSVR):
+        raise ValueError(
+            f'loss="svc" is not the objective of {type(svm).__name__}. Use SVC or SVR, or '
+            'loss="alignment".'
+        )
+    C = check_positive("C", getattr(svm, "C", 1.0))
+    if task == "regression":
+        return partial(compute_svr_loss, C=C, epsilon=getattr(svm, "epsilon", 0.1))
+    if (class_weight := getattr(svm, "class_weight", None)) is not None:
+        classes = np.unique(y)  # "balanced" refers to all rows, and not to a batch
+        weights = compute_class_weight(class_weight, classes=classes, y=y)
+        class_weight = dict(zip(classes.tolist(), weights, strict=True))
+    return partial(compute_svc_loss, C=C, class_weight=class_weight)
 
 
-def compute_alignment_loss(matrix: np.ndarray, y: Any) -> tuple[float, np.ndarray]:
-    """L = −⟨HKH, HTH⟩ / (‖HKH‖ ‖HTH‖), where Tᵢⱼ = [yᵢ = yⱼ] and H centres."""
-    indicators = _encode_classes(y, len(matrix))
-    indicators -= indicators.mean(axis=0)
-    means = matrix.mean(axis=0)
-    means -= means.mean() / 2
-    centered = matrix - means
-    centered -= means[:, None]
-    norm, target_norm = np.linalg.norm(centered), np.linalg.norm(indicators.T @ indicators)
-    if norm < _MIN_DEVIATION * len(matrix):
-        return 0.0, np.zeros_like(matrix)
-    scaled = indicators / (norm * target_norm)
-    alignment = float(np.vdot(centered @ indicators, scaled))
-    centered *= alignment / norm**2
-    centered -= indicators @ scaled.T
-    return -alignment, centered
+def compute_alignment_loss(matrix: np.ndarray, y: Any, task: str) -> tuple[float, np.ndarray]:
+    """L = −⟨HKH, HTH⟩ / (‖HKH‖ ‖HTH‖), where H centres and Tᵢⱼ is [yᵢ = yⱼ], or yᵢyⱼ."""
+    alignment, gradient = compute_alignment(matrix, encode_targets(y, len(matrix), task))
+    return -alignment, -gradient
 
 
-def compute_svc_loss(matrix: np.ndarray, y: Any, C: float = 1.0) -> tuple[float, np.ndarray]:
-    """L = max Σαᵢ − ½ Σ αᵢαⱼyᵢyⱼKᵢⱼ over 0 ≤ α ≤ C, summed over each class against the rest."""
+def compute_svc_loss(
+    matrix: np.ndarray, y: Any, C: float = 1.0, class_weight: dict | None = None
+) -> tuple[float, np.ndarray]:
+    """L = max Σαᵢ − ½ Σ αᵢαⱼyᵢyⱼKᵢⱼ over 0 ≤ αᵢ ≤ Cwᵢ, summed over each class against the rest."""
     indicators = _encode_classes(y, len(matrix))
     problems = indicators.T[:1] if indicators.shape[1] == 2 else indicators.T
+    # `SVC` misplaces its support vectors if a weight is 0.
+    weights = class_weight and np.maximum([class_weight[label] for label in y.tolist()], 1e-12)
     coefficients = np.zeros(problems.shape)
-    _libsvm.set_verbosity_wrap(0)
-    for row, is_positive in zip(coefficients, problems.copy(), strict=True):
-        support, _, _, signed_alphas, *_ = _libsvm.fit(
-            np.ascontiguousarray(matrix), is_positive, kernel="precomputed", C=C, tol=1e-7
+    for row, is_positive in zip(coefficients, problems, strict=True):
+        svm = SVC(kernel="precomputed", C=C, tol=_SOLVER_TOLERANCE).fit(
+            matrix, is_positive, weights
         )
-        row[support] = signed_alphas[0]
+        row[svm.support_] = svm.dual_coef_[0]
     gradient = -0.5 * coefficients.T @ coefficients
     return float(np.abs(coefficients).sum() + np.vdot(gradient, matrix)), gradient
+
+
+def compute_svr_loss(
+    matrix: np.ndarray, y: Any, C: float, epsilon: float
+) -> tuple[float, np.ndarray]:
+    """L = max Σ yᵢβᵢ − ε Σ |βᵢ| − ½ Σ βᵢβⱼKᵢⱼ over |βᵢ| ≤ C and Σ βᵢ = 0."""
+    svm = SVR(kernel="precomputed", C=C, epsilon=epsilon, tol=_SOLVER_TOLERANCE).fit(matrix, y)
+    coefficients = np.zeros(len(matrix))
+    coefficients[svm.support_] = svm.dual_coef_[0]
+    gradient = -0.5 * np.outer(coefficients, coefficients)
+    linear_term = coefficients @ y - epsilon * np.abs(coefficients).sum()
+    return float(linear_term + np.vdot(gradient, matrix)), gradient
 
 
 def compute_mmd_loss(matrix: np.ndarray, domains: Any) -> tuple[float, np.ndarray]:
@@ -73,10 +90,10 @@ def compute_mmd_loss(matrix: np.ndarray, domains: Any) -> tuple[float, np.ndarra
     indicators = _encode_classes(domains, len(matrix))
     if indicators.shape[1] != 2:
         raise ValueError(f'loss="mmd" needs 2 domains, not {indicators.shape[1]}.')
-    if np.ptp(matrix) < _MIN_DEVIATION:
+    if np.ptp(matrix) < MIN_DEVIATION:
         raise ValueError('loss="mmd" is undefined for a constant kernel matrix. Raise its scale.')
-    factor = -float(np.sum(1 / indicators.mean(axis=0)))
-    value, gradient = compute_alignment_loss(matrix, domains)
+    factor = float(np.sum(1 / indicators.mean(axis=0)))
+    value, gradient = compute_alignment(matrix, indicators)
     return factor * value, factor * gradient
 
 
@@ -90,14 +107,7 @@ def _call_custom_loss(loss: Loss, matrix: np.ndarray, y: Any) -> tuple[float, np
 
 def _encode_classes(y: Any, row_count: int) -> np.ndarray:
     """Return the one-hot matrix of shape (row, class)."""
-    if np.shape(y) not in ((row_count,), (row_count, 1)):
-        raise ValueError(
-            f"The loss requires y with one label for each of the {row_count} rows, but y "
-            f"{'is None' if y is None else f'has shape {np.shape(y)}'}."
-        )
-    classes, codes = np.unique(np.ravel(y), return_inverse=True)
-    if classes.dtype.kind == "f" and (classes != classes.round()).any():
-        raise ValueError("y must hold class labels, not continuous values or NaN.")
-    if len(classes) < 2:
-        raise ValueError("The loss requires at least 2 classes, but y holds only one class.")
-    return np.equal.outer(codes, np.arange(len(classes))).astype(float)
+    indicators = encode_targets(y, row_count, "classification")
+    if (labels := np.asarray(y)).dtype.kind == "f" and (labels != labels.round()).any():
+        raise ValueError('y must hold class labels, not continuous values. Use loss="alignment".')
+    return indicators

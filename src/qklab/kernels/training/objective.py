@@ -44,7 +44,7 @@ class Objective:
 
     def compute_loss(self, vector: np.ndarray, batch: np.ndarray) -> float:
         kernel = copy.copy(self.kernel)  # shares the executor, and so the transpiled circuit
-        kernel.encoding = self.build_encoding(vector)
+        kernel.encoding, kernel.checks_collapse = self.build_encoding(vector), False
         return self.loss(kernel.compute_matrix(self.X[batch], None), self._get_labels(batch))[0]
 
     def compute_gradient(

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_outlier_detector
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_outlier_detector, is_regressor
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qklab.execution.estimators import fit_atomically
@@ -52,7 +53,8 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
         Has one of our kernels as its `kernel`: `SVC`, `QuantumOneClassSVM`, `TCA` and others.
         Or an ensemble of one, or a `Pipeline` with one such step.
     loss : {"alignment", "svc", "mmd"} or callable
-        As in `compute_loss_gradient`; "svc" takes the estimator's `C`.
+        As in `compute_loss_gradient`; "svc" takes the estimator's `C`, `class_weight` and
+        `epsilon`. Around a regressor, `y` is a number and not a class.
     max_iter : int
     batch_size : int, "auto" or None
         Rows in each iteration, stratified by class. "auto" is 256, or 32 for SPSA; `None` is all.
@@ -115,8 +117,8 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: Any = None, sample_domain: ArrayLike | None = None) -> Self:
         """Train the kernel on X, of shape (row, column), and fit the estimator.
 
-        Around an outlier detector, `y` marks a few anomalies (1 among 0, or −1 among 1), and the
-        detector is fitted on the other rows. `sample_domain` is positive on source rows and
+        Around an outlier detector, `y` marks a few anomalies, and the detector is fitted on the
+        rows with the most frequent label. `sample_domain` is positive on source rows and
         negative on target rows, whose `y` is never read.
         """
         self._fit("fit", X, y, sample_domain)
@@ -196,10 +198,14 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
         kernel = getattr(owner, name) or FidelityKernel()
         if self.random_state is not None and getattr(kernel, "random_state", 0) is None:
             kernel.set_params(random_state=derive_seed(seed, "kernel"))
-        loss = resolve_loss(self.loss, check_positive("C", getattr(owner, "C", 1.0)))
+        task = "regression" if is_regressor(estimator) else "classification"
+        loss = resolve_loss(self.loss, task, owner, labels)
         trains_scale = kernel.scale is not None or not getattr(kernel, "weights", None)
         objective = Objective(bind_kernel(kernel, rows), loss_rows, labels, loss, trains_scale)
-        descent = minimize_objective(objective, seed=seed, **self._check_settings(objective))
+        strata = _group_rows(labels, len(loss_rows), task)
+        descent = minimize_objective(
+            objective, strata, seed=seed, **self._check_settings(objective)
+        )
         encoding = objective.build_encoding(descent.vector)
         if trains_scale:
             scale = encoding.scale
@@ -207,6 +213,7 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
         if encoding.weights:
             kernel.set_params(weights={name: v for name, (_, v) in encoding.weights.items()})
         self.kernel_, self.estimator_ = kernel, estimator.set_params(**{parameter: kernel})
+        _bag_without_weights(estimator)
         _, self.loss_curve_, self.validation_curve_ = descent
         self.n_iter_ = len(self.loss_curve_)
         keywords = {} if sample_domain is None else {"sample_domain": sample_domain}
@@ -229,6 +236,8 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
         if domains is not None:
             X, y = X[domains > 0], np.array(y[domains > 0].tolist())
         check_array(y, dtype=None, ensure_2d=False, input_name="y")
+        if is_regressor(self.estimator):
+            return X, check_array(y, dtype=float, ensure_2d=False, input_name="y")
         if not callable(self.loss):
             check_classification_targets(y)
         return X, y
@@ -269,7 +278,8 @@ def _find_kernel_parameter(estimator: Any) -> str:
     for prefix, owner in owners.items():
         if not names[0].startswith(prefix) or isinstance(estimator, Pipeline):
             continue
-        selects_columns = getattr(owner, "max_features", 1.0) != 1.0 or any(
+        fraction = getattr(owner, "max_features", 1.0)  # an integer is a count of columns
+        selects_columns = not (isinstance(fraction, float) and fraction == 1) or any(
             getattr(owner, name, False) for name in ("rotate", "bootstrap_features")
         )
         if selects_columns or isinstance(owner, Pipeline):
@@ -280,8 +290,27 @@ def _find_kernel_parameter(estimator: Any) -> str:
     return names[0]
 
 
+def _bag_without_weights(estimator: Any) -> None:
+    """Put each bagged estimator in a pipeline, so that it gets its rows and no `sample_weight`.
+
+    scikit-learn's SVMs misplace the support vectors of a callable kernel if a weight is 0.
+    """
+    for owner in (estimator, *estimator.get_params().values()):
+        if isinstance(owner, BaggingClassifier | BaggingRegressor) and owner.estimator is not None:
+            owner.estimator = make_pipeline(owner.estimator)
+
+
+def _group_rows(y: np.ndarray | None, row_count: int, task: str) -> list[np.ndarray]:
+    """Return the row indices of each stratum: a class, or a side of a numeric target's mean."""
+    if y is None or y.ndim != 1:
+        return [np.arange(row_count)]
+    if task == "regression" or type_of_target(y) == "continuous":
+        y = y > y.mean()
+    return [np.flatnonzero(y == label) for label in np.unique(y)]
+
+
 def _find_normal_rows(y: np.ndarray) -> np.ndarray:
-    """Return the mask of the label 0 among 0 and 1, 1 among ±1, or else the most frequent label."""
+    """Return the mask of the most frequent label; in a tie, of 0 among 0 and 1, or 1 among ±1."""
     labels, counts = np.unique(y, return_counts=True)
-    conventions = {(0, 1): 0, (-1, 1): 1}
-    return y == conventions.get(tuple(labels.tolist()), labels[counts.argmax()])
+    order = -1 if labels.tolist() == [-1, 1] else 1
+    return y == labels[::order][counts[::order].argmax()]
