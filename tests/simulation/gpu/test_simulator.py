@@ -1,5 +1,9 @@
 """The array simulator against the CPU's. With a GPU these tests run on it, and else on NumPy."""
 
+import sys
+from types import SimpleNamespace
+from unittest.mock import MagicMock, Mock
+
 import numpy as np
 import pytest
 from qiskit.circuit.library import efficient_su2, zz_feature_map
@@ -7,20 +11,25 @@ from qiskit.quantum_info import random_unitary
 
 from qklab import FidelityKernel, ProjectedKernel, RandomizedKernel, iqp_map
 from qklab.circuits.keys import KeyedCircuit
-from qklab.simulation.gpu import operations
-from qklab.simulation.gpu.arrays import has_gpu
+from qklab.simulation.gpu import device, operations
+from qklab.simulation.gpu.device import has_gpu
 from qklab.simulation.gpu.simulator import ArraySimulator, GPUSimulator
-from qklab.simulation.registry import select_simulator
 from qklab.simulation.statevector.simulator import StatevectorSimulator
+from qklab.utils.memory import TooLargeError
 
 
 def build_circuit(n_qubits):
-    """Return a circuit with layers, permutations, phases, a dense gate and shared parameters."""
+    """Return layers, permutations, phases, pairs and dense gates, with shared parameters."""
     circuit = efficient_su2(n_qubits, reps=1, entanglement="linear")
     x = circuit.parameters
     circuit.unitary(random_unitary(2 ** min(2, n_qubits), 0), [n_qubits - 1, 0][:n_qubits])
     circuit.compose(iqp_map(n_qubits, 2).assign_parameters(x[:n_qubits]), inplace=True)
     circuit.rx(x[0] * x[1], 0)
+    for first in range(n_qubits - 1):
+        for add_gate in (circuit.rxx, circuit.ryy, circuit.cry):
+            add_gate(x[first], min(first + 2, n_qubits - 1), first)
+    if n_qubits > 2:
+        circuit.unitary(random_unitary(8, 1), [1, n_qubits - 1, 0])
     return circuit
 
 
@@ -54,17 +63,51 @@ def test_work_is_split_to_fit_memory(kernel_class, shots, monkeypatch):
     np.testing.assert_allclose(kernel(X[:7]), expected[:7, :7], rtol=0, atol=1e-12)
 
 
-def test_auto_does_not_select_gpu(monkeypatch):
-    monkeypatch.setattr("qklab.simulation.gpu.simulator.has_gpu", lambda: True)
-    circuit = KeyedCircuit(iqp_map(16, 1))
-    assert type(select_simulator("auto", circuit, 2000)) is StatevectorSimulator
-    assert type(select_simulator("gpu", circuit, 2000)) is GPUSimulator
+@pytest.fixture
+def replace_cupy(monkeypatch):
+    """Return a function that puts a module in place of CuPy; `None` makes its import fail."""
+
+    def set_module(module):
+        monkeypatch.setitem(sys.modules, "cupy", module)
+        device._probe_device.cache_clear()
+
+    yield set_module
+    device._probe_device.cache_clear()
 
 
-@pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
-def test_kernel_rejects_missing_gpu():
-    with pytest.raises(ValueError, match="`gpu` extra"):
+def create_cupy(free_bytes=0, **functions):
+    """Return a stand-in for CuPy whose probe succeeds, unless one of `functions` raises."""
+    runtime = SimpleNamespace(memGetInfo=functions.get("memGetInfo", lambda: (free_bytes, 0)))
+    eye = functions.get("eye", lambda *arguments, **settings: MagicMock())
+    return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime), eye=eye)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (None, "`gpu` extra"),
+        (create_cupy(memGetInfo=Mock(side_effect=RuntimeError("old driver"))), "old driver"),
+        (create_cupy(eye=Mock(side_effect=ImportError("libnvrtc"))), "ImportError: libnvrtc"),
+    ],
+)
+def test_unusable_gpu_is_reported_with_its_cause(replace_cupy, module, message):
+    replace_cupy(module)
+    with pytest.raises(ValueError, match=message) as error:
         FidelityKernel(simulator="gpu")([[0.1]])
+    assert ("`gpu` extra" in str(error.value)) == (module is None)
+
+
+def test_workers_divide_device_memory(replace_cupy, monkeypatch):
+    replace_cupy(create_cupy(free_bytes=48 * 2**30))
+    monkeypatch.setattr(device, "_count_cores", lambda: 8)
+    for thread_count, worker_count in [(8, 1), (4, 2), (1, 8)]:
+        monkeypatch.setattr(device, "get_thread_count", Mock(return_value=thread_count))
+        assert worker_count * GPUSimulator().block_bytes == 8 * 2**30
+
+
+def test_states_beyond_memory_are_refused():
+    with pytest.raises(TooLargeError, match="2 rows of 40 qubits"):
+        ArraySimulator().prepare_states(KeyedCircuit(iqp_map(40, 1)), np.zeros((2, 40)))
 
 
 def test_undefined_angle_is_refused():

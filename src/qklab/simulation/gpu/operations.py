@@ -1,81 +1,72 @@
 """Batched operations on statevectors of shape (row, amplitude), for NumPy or CuPy arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from qklab.simulation.gpu.arrays import Array, get_namespace, has_gpu
+from qklab.simulation.gpu.device import Array, get_namespace, has_gpu
 
-PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
-_GROUP_QUBITS = 5
 _GRAM_BLOCK_ROWS = 512
+# A reduction is split into about this many partial sums, which fill the device.
+_PARTIAL_SUM_COUNT = 2**14
 
 
-def multiply_gates(left: Array, right: Array) -> Array:
-    """Multiply stacks of 2 × 2 matrices, for which `matmul` has more overhead than work."""
-    return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
+class PhaseBlock:
+    """Σ weight · angle · Z^mask as a product of two sign tables, for the high and the low bits."""
 
-
-def invert_gates(gates: Array) -> Array:
-    return gates.conj().swapaxes(-1, -2)
-
-
-def build_product_states(vectors: Array, out: Array = None) -> Array:
-    """Return the Kronecker product of one-qubit states of shape (row, qubit, 2)."""
-    xp, (row_count, n_qubits, _) = get_namespace(), vectors.shape
-    if n_qubits == 1:
-        return xp.positive(vectors[:, 0], out=out)
-    low, high = map(build_product_states, xp.split(vectors, [n_qubits // 2], axis=1))
-    target = None if out is None else out.reshape(row_count, high.shape[1], -1)
-    return xp.multiply(high[:, :, None], low[:, None], out=target).reshape(row_count, -1)
-
-
-def apply_gate(states: Array, gate: Array, qubit: int) -> Array:
-    """Return the states after each row's own matrix, of shape (row, 2, 2), on `qubit`."""
-    pairs, columns = states.reshape(len(states), -1, 2, 2**qubit), gate[:, None]
-    result = columns[..., :1] * pairs[:, :, :1] + columns[..., 1:] * pairs[:, :, 1:]
-    return result.reshape(states.shape)
-
-
-def apply_layer(states: Array, gates: Array, angles: Array = None) -> None:
-    """Apply in place `gates` (row, qubit, 2, 2), then exp(i·angles). Either may be `None`."""
-    if gates is None and angles is None:
-        return
-    if has_gpu():
-        from qklab.simulation.gpu.tiles import apply_layer_in_tiles
-
-        apply_layer_in_tiles(states, gates, angles)
-        return
-    for qubit in range(0 if gates is None else gates.shape[1]):
-        states[:] = apply_gate(states, gates[:, qubit], qubit)
-    if angles is not None:
-        states *= np.exp(1j * angles)
-
-
-def apply_matrix(states: Array, matrix: Array, qubits: tuple[int, ...]) -> Array:
-    """Return the states after one constant matrix on `qubits`, the first of which is its bit 0."""
-    xp, n_qubits = get_namespace(), states.shape[1].bit_length() - 1
-    axes, last_axes = [n_qubits - qubit for qubit in qubits], range(-1, -1 - len(qubits), -1)
-    tensor = xp.moveaxis(states.reshape(len(states), *[2] * n_qubits), axes, list(last_axes))
-    product = (tensor.reshape(-1, len(matrix)) @ matrix.T).reshape(tensor.shape)
-    return xp.ascontiguousarray(xp.moveaxis(product, list(last_axes), axes)).reshape(states.shape)
-
-
-def reduce_to_qubits(kets: Array, bras: Array) -> Array:
-    """Return the partial trace of |ket⟩⟨bra| on each qubit, of shape (row, qubit, 2, 2)."""
-    xp, (row_count, size) = get_namespace(), kets.shape
-    n_qubits, bras, reduced = size.bit_length() - 1, bras.conj(), []
-    for first in range(0, n_qubits, _GROUP_QUBITS):
-        width = min(_GROUP_QUBITS, n_qubits - first)
-        left, right = (
-            vectors.reshape(row_count, -1, 2**width, 2**first)
-            .swapaxes(1, 2)
-            .reshape(row_count, 2**width, -1)
-            for vectors in (kets, bras)
+    def __init__(self, terms: dict[tuple[int, int], float], n_qubits: int) -> None:
+        xp, (masks, slots) = get_namespace(), np.array(list(terms)).T
+        self.slots, self.weights = xp.asarray(slots), xp.asarray(list(terms.values()))
+        low_bits = (n_qubits + 1) // 2
+        indices = np.arange(2 ** (n_qubits - low_bits)) << low_bits, np.arange(2**low_bits)
+        self.high_signs, self.low_signs = (
+            xp.asarray(1.0 - 2 * (np.bitwise_count(half[:, None] & masks) & 1)) for half in indices
         )
-        group = left @ right.swapaxes(1, 2)
-        for qubit in range(width):
-            shape = 2 ** (width - qubit - 1), 2, 2**qubit
-            reduced.append(xp.einsum("rhalhbl->rab", group.reshape(row_count, *shape, *shape)))
-    return xp.stack(reduced, axis=1)
+
+    def compute_angles(self, slot_values: Array) -> Array:
+        terms = (slot_values[:, self.slots] * self.weights)[:, None] * self.high_signs
+        return (terms.reshape(-1, len(self.slots)) @ self.low_signs.T).reshape(len(terms), -1)
+
+    def compute_gradients(self, angle_gradients: Array) -> Array:
+        """Return the gradient by each term's slot, of shape (row, term)."""
+        sums = angle_gradients.reshape(-1, len(self.low_signs)) @ self.low_signs
+        sums = sums.reshape(len(angle_gradients), *self.high_signs.shape)
+        return (sums * self.high_signs).sum(axis=1) * self.weights
+
+
+def _move_qubits_last(states: Array, qubits: Sequence[int]) -> Array:
+    """Return a view whose last axes are `qubits` in reverse, so that the first is bit 0."""
+    tensor = states.reshape(*states.shape[:-1], *[2] * (states.shape[-1].bit_length() - 1))
+    axes = [-1 - qubit for qubit in qubits]
+    return get_namespace().moveaxis(tensor, axes, [-1 - bit for bit in range(len(qubits))])
+
+
+def apply_matrix(states: Array, matrices: Array, qubits: Sequence[int]) -> Array:
+    """Return the states after a matrix on `qubits`; `matrices` has one, or one for each row."""
+    result, tensor = get_namespace().empty(states.shape, complex), _move_qubits_last(states, qubits)
+    product = tensor.reshape(len(matrices), -1, matrices.shape[-1]) @ matrices.swapaxes(1, 2)
+    _move_qubits_last(result, qubits)[...] = product.reshape(tensor.shape)
+    return result
+
+
+def reduce_to_pair(kets: Array, bras: Array, qubits: Sequence[int]) -> Array:
+    """Return the partial trace of |ket⟩⟨bra| on two qubits, of shape (row, 4, 4)."""
+    if has_gpu():
+        return launch_reduction(kets, bras, qubits)
+    left, right = (_move_qubits_last(v, qubits).reshape(len(v), -1, 4) for v in (kets, bras))
+    return left.swapaxes(1, 2) @ right.conj()
+
+
+def launch_reduction(kets: Array, bras: Array, qubits: Sequence[int]) -> Array:
+    from qklab.simulation.gpu.cuda import THREAD_COUNT, sum_outer_products
+
+    n_qubits = kets.shape[1].bit_length() - 1
+    part_bits = min(n_qubits - 2, (_PARTIAL_SUM_COUNT // len(kets)).bit_length())
+    sums = get_namespace().empty((len(kets), 2**part_bits, 4, 4), complex)
+    sizes = np.int64([n_qubits, part_bits, *(1 << qubit for qubit in qubits)])
+    launch = sum_outer_products[-(-sums.size // THREAD_COUNT), THREAD_COUNT]
+    launch(kets.ravel(), bras.ravel(), sums.ravel(), *sizes)
+    return sums.sum(axis=1)
 
 
 def compute_inner_products(left: Array, right: Array = None) -> Array:

@@ -7,25 +7,23 @@ import numpy as np
 from qklab.circuits.feature_maps import get_amplitude_gate
 from qklab.circuits.keys import KeyedCircuit
 from qklab.simulation.base import Pullback, Simulator, UnsupportedError, project_bloch_vectors
-from qklab.simulation.gpu import operations
-from qklab.simulation.gpu.arrays import (
-    Array,
-    DeviceStates,
-    copy_to_host,
-    get_device_bytes,
-    get_namespace,
-    has_gpu,
-)
-from qklab.simulation.gpu.program import ArrayProgram
+from qklab.simulation.gpu import device, operations
+from qklab.simulation.gpu.device import Array, DeviceStates, copy_to_host, get_namespace, has_gpu
+from qklab.simulation.gpu.passes import Pass, plan_passes, run_passes
+from qklab.simulation.gpu.program import PAIR_PAULIS, ArrayProgram, list_layer_gates
 from qklab.simulation.program.expressions import backpropagate_expressions, evaluate_expressions
+from qklab.simulation.program.lowering import Dense
 from qklab.simulation.program.scheduling import schedule_circuit
 from qklab.simulation.statevector.simulator import StatevectorSimulator
 from qklab.utils.cache import get_cached
-from qklab.utils.memory import TooLargeError, get_block_bytes, partition_rows
+from qklab.utils.memory import TooLargeError, get_block_bytes, get_memory_limit, partition_rows
 
 
 class ArraySimulator(Simulator):
-    """Runs the fused program as array operations: on CuPy if there is a GPU, else on NumPy."""
+    """Runs the fused program as array operations: on CuPy if there is a GPU, else on NumPy.
+
+    The state of one qubit is padded with a second, idle qubit.
+    """
 
     has_adjoint = True
     fills_upper_triangle = True
@@ -33,21 +31,25 @@ class ArraySimulator(Simulator):
 
     @property
     def block_bytes(self) -> int:
-        """Two blocks, their conjugates and a workspace fit on the device together."""
-        return get_device_bytes() // 6 if has_gpu() else get_block_bytes()
+        """Two blocks, their conjugates and a workspace fit in this worker's memory together."""
+        if not has_gpu():
+            return get_block_bytes()
+        return int(device.probe_device().free_bytes * device.get_device_fraction() / 6)
 
     def get_state_bytes(self, circuit: KeyedCircuit) -> int:
-        return 16 * 2**circuit.n_qubits
+        return 16 * 2 ** max(2, circuit.n_qubits)
 
     def prepare_states(
         self, circuit: KeyedCircuit, rows: np.ndarray, sensitivity: float = 2.0
     ) -> DeviceStates:
         self._require_states(circuit, len(rows))
+        device.trim_memory_pool(4 * self.block_bytes)
         if (program := _get_program(circuit)) is None:
-            return DeviceStates(StatevectorSimulator().prepare_states(circuit, rows))
-        states = get_namespace().empty((len(rows), 2**circuit.n_qubits), complex)
+            states = StatevectorSimulator().prepare_states(circuit, rows)
+            return DeviceStates(np.pad(states, ((0, 0), (0, max(0, 4 - states.shape[1])))))
+        states = get_namespace().empty((len(rows), 2**program.n_qubits), complex)
         slot_values = _evaluate_slots(program, rows)
-        for block in self._partition_states(states):
+        for block in partition_rows(len(rows), program.row_bytes, self.block_bytes // 2):
             program.run_forward(slot_values[block], states[block])
         return DeviceStates(states)
 
@@ -59,21 +61,24 @@ class ArraySimulator(Simulator):
         return copy_to_host(_square_moduli(products, is_symmetric=right is None))
 
     def compute_probabilities(self, states: DeviceStates, bases: np.ndarray) -> np.ndarray:
-        xp, size = get_namespace(), states.array.shape[1]
-        cosines, sines = np.cos(bases[..., 0] / 2), np.sin(bases[..., 0] / 2)
-        phases = np.exp(-1j * bases[..., 1])
-        entries = np.stack([cosines, sines * phases, -sines, cosines * phases], axis=-1)
-        gates = xp.asarray(entries.reshape(*bases.shape[:2], 2, 2))
-        probabilities = np.empty((len(states) * len(bases), size))
-        for block in partition_rows(len(probabilities), 16 * size, self.block_bytes // 4):
+        xp, (_, n_qubits, _) = get_namespace(), bases.shape
+        polar, azimuth = np.pad(bases, ((0, 0), (0, n_qubits % 2), (0, 0))).transpose(2, 0, 1)
+        cosines, sines, phases = np.cos(polar / 2), np.sin(polar / 2), np.exp(-1j * azimuth)
+        gates = np.array([[cosines, sines * phases], [-sines, cosines * phases]])
+        products = np.einsum("acuk,bduk->ukabcd", gates[..., 1::2], gates[..., ::2])
+        matrices = xp.asarray(products.reshape(len(bases), -1, 4, 4), order="C")
+        passes = _plan_layer(max(2, n_qubits))
+        probabilities = np.empty((len(states) * len(bases), 2**n_qubits))
+        row_bytes = states.array[:1].nbytes + matrices[0].nbytes
+        for block in partition_rows(len(probabilities), row_bytes, self.block_bytes // 4):
             rows, basis_indices = xp.divmod(xp.arange(block.start, block.stop), len(bases))
             rotated = states.array[rows]
-            operations.apply_layer(rotated, gates[basis_indices])
-            probabilities[block] = copy_to_host(_square_moduli(rotated))
-        return probabilities.reshape(len(states), len(bases), size)
+            run_passes(passes, rotated, matrices[basis_indices])
+            probabilities[block] = copy_to_host(_square_moduli(rotated[:, : 2**n_qubits]))
+        return probabilities.reshape(len(states), len(bases), -1)
 
     def compute_expectations(self, states: DeviceStates, bases: np.ndarray) -> np.ndarray:
-        return project_bloch_vectors(self._compute_bloch_vectors(states.array), bases)
+        return project_bloch_vectors(_compute_bloch_vectors(states.array, bases.shape[1]), bases)
 
     def differentiate_overlaps(
         self, circuit: KeyedCircuit, rows: np.ndarray
@@ -97,11 +102,16 @@ class ArraySimulator(Simulator):
         xp, states = get_namespace(), self.prepare_states(circuit, rows).array
 
         def compute_cotangents(gradient: Array, block: slice) -> Array:
-            sums = xp.einsum("rpq,pab->qrab", gradient[block], xp.asarray(operations.PAULIS))
-            return sum(operations.apply_gate(states[block], g, q) for q, g in enumerate(sums))
+            padded = xp.pad(gradient[block], ((0, 0), (0, 0), (0, circuit.n_qubits % 2)))
+            weights = padded.reshape(len(padded), 3, -1, 2)
+            observables = xp.einsum("rpkb,bpij->krij", weights, xp.asarray(PAIR_PAULIS))
+            return sum(
+                operations.apply_matrix(states[block], observables[index], qubits)
+                for qubits, index in list_layer_gates(max(2, circuit.n_qubits))
+            )
 
         pull_back = self._create_pullback(circuit, rows, states, compute_cotangents)
-        return self._compute_bloch_vectors(states), pull_back
+        return _compute_bloch_vectors(states, circuit.n_qubits), pull_back
 
     def _create_pullback(
         self,
@@ -119,7 +129,7 @@ class ArraySimulator(Simulator):
                 program.run_adjoint(
                     slot_values[b], states[b], compute_cotangents(device_gradient, b)
                 )
-                for b in self._partition_states(states)
+                for b in partition_rows(len(rows), program.row_bytes, self.block_bytes // 4)
             ]
             slot_gradients = copy_to_host(xp.ascontiguousarray(xp.concatenate(parts)[:, :-1]))
             return backpropagate_expressions(program.expressions, rows, slot_gradients)
@@ -127,20 +137,13 @@ class ArraySimulator(Simulator):
         xp = get_namespace()
         return pull_back
 
-    def _compute_bloch_vectors(self, states: Array) -> np.ndarray:
-        blocks = self._partition_states(states)
-        reduced = [copy_to_host(operations.reduce_to_qubits(states[b], states[b])) for b in blocks]
-        return np.einsum("rqab,pba->rpq", np.concatenate(reduced), operations.PAULIS).real
-
-    def _partition_states(self, states: Array) -> list[slice]:
-        """Split rows into blocks whose temporary arrays together take about two `block_bytes`."""
-        return partition_rows(len(states), 16 * states.shape[1], self.block_bytes // 4)
-
     def _require_states(self, circuit: KeyedCircuit, row_count: int) -> None:
-        if (row_count + 3) * self.get_state_bytes(circuit) > 4 * self.block_bytes:
+        limit = 2 * device.probe_device().free_bytes // 3 if has_gpu() else get_memory_limit()
+        if (required := (row_count + 3) * self.get_state_bytes(circuit)) > limit:
             raise TooLargeError(
-                f"The states of {row_count:,} rows of {circuit.n_qubits} qubits exceed the GPU's "
-                'memory. Use fewer qubits, a smaller batch_size, or simulator="mps".'
+                f"The states of {row_count:,} rows of {circuit.n_qubits} qubits need "
+                f"{required / 1e9:.3g} GB of the GPU's memory, and the limit is {limit / 1e9:.3g} "
+                'GB. Use fewer qubits, a smaller batch_size, or simulator="mps".'
             )
 
 
@@ -148,16 +151,25 @@ class GPUSimulator(ArraySimulator):
     """`ArraySimulator`, refused where there is no GPU. A pickled one continues on NumPy."""
 
     def __init__(self) -> None:
-        if not has_gpu():
-            raise ValueError(
-                'simulator="gpu" needs an NVIDIA GPU and CuPy, and found none. Install qklab with '
-                'its `gpu` extra, or use simulator="auto".'
-            )
+        if error := device.probe_device().error:
+            raise ValueError(f'simulator="gpu" found no usable NVIDIA GPU. {error}')
 
     @classmethod
     def is_suitable(cls, circuit: KeyedCircuit, row_count: int) -> bool:
-        """Never: the job size from which a GPU gains has not been measured."""
         return False
+
+
+def _plan_layer(n_qubits: int) -> list[Pass | Dense]:
+    key = "array layer", has_gpu(), n_qubits
+    return get_cached(key, lambda: plan_passes(list_layer_gates(n_qubits), n_qubits))
+
+
+def _compute_bloch_vectors(states: Array, n_qubits: int) -> np.ndarray:
+    gates = list_layer_gates(max(2, n_qubits))
+    reduced = [operations.reduce_to_pair(states, states, gate.qubits) for gate in gates]
+    densities = copy_to_host(get_namespace().stack(reduced))
+    vectors = np.tensordot(densities, PAIR_PAULIS, ([2, 3], [3, 2])).real  # (pair, row, bit, axis)
+    return vectors.transpose(1, 3, 0, 2).reshape(len(states), 3, -1)[..., :n_qubits]
 
 
 def _get_program(circuit: KeyedCircuit) -> ArrayProgram | None:
@@ -171,7 +183,7 @@ def _get_program(circuit: KeyedCircuit) -> ArrayProgram | None:
 
     if get_amplitude_gate(circuit.circuit):
         return None
-    return get_cached(("array program", circuit.key), translate)
+    return get_cached(("array program", has_gpu(), circuit.key), translate)
 
 
 def _evaluate_slots(program: ArrayProgram, rows: np.ndarray) -> Array:
