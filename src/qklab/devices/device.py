@@ -1,8 +1,7 @@
 """A backend with the rules for using it, and the base of estimators that take one."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
@@ -28,7 +27,8 @@ class Device:
         of any backend whose counts `store` holds.
     shot_budget : int, optional
         The most shots that may ever be submitted to this backend through the store. Required for
-        every backend but Aer and fake devices.
+        every backend but Aer and fake devices. A subclass of those that overrides `run` needs it
+        too, unless it has the attribute `is_remote = False`.
     store : path, optional
         Keeps the jobs and their counts, in place of the estimator's store. A relative path is
         resolved at once.
@@ -74,18 +74,19 @@ class Device:
         if not isinstance(self.sampler_options, dict | None):
             kind = type(self.sampler_options).__name__
             raise ValueError(f"sampler_options must be a dict, not {kind}.")
-        self._session = Session()
+        self._reset_connection()
 
-    @property
-    def session(self) -> "Session":
-        """The state of this process's use of the backend, which starts anew if that is replaced."""
-        if self._session.source is not self.backend:
-            self._session = Session(self.backend, self._create_provider())
-        return self._session
+    def _reset_connection(self) -> None:
+        self._provider: Provider | None = None
+        self._provider_source: Any = None
+        self._stores: dict[str, Store] = {}
 
     @property
     def provider(self) -> Provider:
-        return self.session.provider
+        """This process's connection, which is replaced if `backend` is. It is never pickled."""
+        if self._provider is None or self._provider_source is not self.backend:
+            self._provider, self._provider_source = self._create_provider(), self.backend
+        return self._provider
 
     def connect(self) -> BackendV2:
         return self.provider.backend
@@ -97,7 +98,7 @@ class Device:
         if store is None or self.shot_budget is None:
             return store
         # A relative path must not start a second budget when the working directory changes.
-        return self.session.stores.setdefault(store.given_path, store)
+        return self._stores.setdefault(store.given_path, store)
 
     def _create_provider(self) -> Provider:
         try:
@@ -135,44 +136,8 @@ class Device:
         return state | {"backend": _strip_credentials(self.backend)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _session=Session())
-
-
-class Session:
-    """A `Device`'s connection, and what it remembers until the process ends. Never pickled."""
-
-    def __init__(self, source: Any = None, provider: Any = None) -> None:
-        self.source, self.provider = source, provider
-        self.stores: dict[str, Store] = {}
-        # By tag, the uncollected jobs of a provider that cannot find them again.
-        self.open_jobs: dict[str, Any] = {}
-        # The last dry run that met untwirled counts, and the setups that it went on to request.
-        self.untwirled_plan: object = None
-        self.untwirled_setups: set[str] = set()
-        self._batch: Any = None
-        self._batch_stack: ExitStack | None = None
-
-    @contextmanager
-    def share_batch(self) -> Iterator[None]:
-        """Inside the block all requests use one batch, so that their jobs queue once."""
-        if self._batch_stack is not None:
-            yield
-            return
-        try:
-            with ExitStack() as self._batch_stack:
-                yield
-        finally:
-            self._batch = self._batch_stack = None
-
-    @contextmanager
-    def open_batch(self) -> Iterator[Any]:
-        """Yield the shared batch, or outside `share_batch` one that closes with the block."""
-        with ExitStack() as stack:
-            batch = self._batch
-            if batch is None or not self.provider.is_batch_open(batch):
-                batch = (self._batch_stack or stack).enter_context(self.provider.open_batch())
-                self._batch = self._batch_stack and batch
-            yield batch
+        vars(self).update(state)
+        self._reset_connection()
 
 
 type Backend = BackendV2 | Device | str

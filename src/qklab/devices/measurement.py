@@ -1,5 +1,8 @@
 """One circuit's rows of parameter values, and the counts that the store holds for them."""
 
+import copy
+import warnings
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -11,11 +14,13 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.exceptions import QiskitError
 
 from qklab.devices.transpilation import RunPlan, TranspiledCircuit
-from qklab.storage.counts import Counts
-from qklab.storage.ledger import JobResult, Ledger
+from qklab.storage.counts import Counts, Histogram
+from qklab.storage.ledger import JobResult
 from qklab.storage.store import Arrays, Store
-from qklab.utils.context import get_context
-from qklab.utils.hashing import compute_digest, compute_row_ids, match_ids
+from qklab.utils.hashing import compute_row_ids, match_ids
+
+# IonQ's client rounds frequencies to counts, so a total can be slightly below the shots that ran.
+_MIN_SHOT_FRACTION = 0.98
 
 
 @dataclass(frozen=True)
@@ -63,46 +68,26 @@ class Measurement:
         self.purpose, self.clbit_count = purpose, transpiled.circuit.num_clbits
         self.transpiled, self.device = transpiled, transpiled.device
         self.results: dict[str, JobResult] = {}
-        self.ledger: Ledger | None = None
-        if (store := self.device.resolve_store(store)) is not None:
-            self.transpiled, self.ledger = self._select_setup(store)
+        # The counts of circuits that have fewer shots than requested.
+        self.partial_results: dict[str, JobResult] = {}
+        self.ledger = transpiled.open_ledger(shots, seed, store)
         self.read_results()
-
-    def _select_setup(self, store: Store) -> tuple[TranspiledCircuit, Ledger]:
-        """Return the settings that the stored counts have, so that none is measured again."""
-        default, device, plan = self.transpiled, self.device, get_context().plan
-        session, provider = device.session, device.provider
-
-        def open_ledger(key: str) -> Ledger:
-            return Ledger(store, compute_digest(key, self.shots, self.seed), provider.name)
-
-        if (ledger := open_ledger(default.key)).has_jobs():
-            return default, ledger
-        options = provider.list_options(device.sampler_options or {})[-1]
-        plain = default if options == default.options else default.replace(options=options)
-        choices = [(open_ledger(plain.key), False)]
-        if device.packing == 1 and not provider.select_keyed_options(options):
-            choices.append((open_ledger(plain.compute_format_1_key(store)), True))
-        for other, format_1 in choices:
-            if other.setup != ledger.setup and other.has_jobs(format_1=format_1):
-                session.untwirled_plan = plan
-                return plain, other
-        # Every call is first a dry run, so one stored circuit decides for the rest of its model.
-        if plan is not None and plan is session.untwirled_plan:
-            session.untwirled_setups.add(ledger.setup)
-        if ledger.setup in session.untwirled_setups:
-            return plain, choices[0][0]
-        return default, ledger
 
     def read_results(self) -> None:
         """Read the stored counts, and adopt the qubits on which they were measured."""
         self.description = self.ledger and self.ledger.read_description()
-        if self.ledger is not None:
-            self.results = self.ledger.read_results(self.ids, self.clbit_count)
+        if (ledger := self.ledger) is not None:
+            for tag, (ids, counts, seconds) in ledger.read_results(
+                self.ids, self.clbit_count
+            ).items():
+                # A block of format 1 or 2 may hold probabilities that were cast to integers.
+                valid = np.flatnonzero(counts.count_shots() >= min(2, self.shots))
+                self.results[tag] = JobResult(ids[valid], counts.select(valid), seconds)
+            collection = ledger.partial_collection
+            self.partial_results |= ledger.read_results(self.ids, self.clbit_count, collection)
         if self.description:
-            self.transpiled = self.transpiled.replace(
-                registers=self.description["plan"]["registers"]
-            )
+            registers = self.description["plan"]["registers"]
+            self.transpiled = self.transpiled.replace(fixed_registers=registers or None)
         vars(self).pop("plan", None)
 
     def read_pending_jobs(self) -> dict[str, Arrays]:
@@ -115,6 +100,49 @@ class Measurement:
         """Return the indices of the circuits that have neither counts nor one of `pending_ids`."""
         known = [self.ids[:0], *pending_ids, *(result.ids for result in self.results.values())]
         return np.flatnonzero(~np.isin(self.ids, np.concatenate(known)))
+
+    def select_missing(self, *pending_ids: np.ndarray) -> "Selection":
+        """Return `find_missing`, where circuits with partial counts get only the other shots."""
+        indices, partial = self.find_missing(*pending_ids), self._sum_partial_counts()
+        is_partial = np.isin(self.ids[indices], np.fromiter(partial, np.uint64))
+        if not is_partial.any():
+            return [(self, indices)]
+        shots = min(partial[i].total() for i in self.ids[indices[is_partial]].tolist())
+        remainder = copy.copy(self)
+        remainder.plan = self.transpiled.plan_runs(max(1, self.shots - shots))
+        return [(self, indices[~is_partial]), (remainder, indices[is_partial])]
+
+    def _sum_partial_counts(self, excluded_tag: str = "") -> dict[int, Counter[int]]:
+        totals = defaultdict[int, Counter[int]](Counter)
+        for tag, (ids, counts, _) in self.partial_results.items():
+            if tag != excluded_tag:
+                for circuit_id, histogram in zip(ids.tolist(), counts.to_histograms(), strict=True):
+                    totals[circuit_id].update(histogram)
+        return {circuit_id: total for circuit_id, total in totals.items() if total}
+
+    def add_counts(self, tag: str, record: dict, runs: list[Histogram], seconds: float) -> bool:
+        """Store the counts of a job's circuits. Return whether all of them now have their shots."""
+        ids, partial = record["ids"], self._sum_partial_counts(tag)
+        totals = [
+            Counter(run) + partial[circuit_id] if circuit_id in partial else run
+            for circuit_id, run in zip(ids.tolist(), runs, strict=True)
+        ]
+        shots = np.array([sum(total.values()) for total in totals])
+        is_complete = shots >= _MIN_SHOT_FRACTION * self.shots
+        for is_partial, histograms in ((True, runs), (False, totals)):
+            if not len(indices := np.flatnonzero(is_complete != is_partial)):
+                continue
+            counts = Counts.from_histograms([histograms[i] for i in indices], self.clbit_count)
+            result = JobResult(ids[indices], counts, seconds * len(indices) / len(ids))
+            if self.ledger is not None:
+                details = {k: record[k] for k in ("format", "time", "job_id") if k in record}
+                details |= {
+                    k: record[k][indices] for k in ("values", "row_ids", "bases") if k in record
+                }
+                collection = self.ledger.partial_collection if is_partial else None
+                self.ledger.write_result(tag, result, details, collection)
+            (self.partial_results if is_partial else self.results)[tag] = result
+        return bool(is_complete.all())
 
     @cached_property
     def plan(self) -> RunPlan:
@@ -153,4 +181,16 @@ class Measurement:
         known_ids, indices = np.unique(np.concatenate([r.ids for r in results]), return_index=True)
         indices = indices[match_ids(self.requested_ids, known_ids)[1]]
         counts = Counts.concatenate([result.counts for result in results]).select(indices)
+        if (
+            shots := counts.count_shots().min(initial=self.shots)
+        ) < _MIN_SHOT_FRACTION * self.shots:
+            warnings.warn(
+                f"A stored circuit has only {shots:,} of shots={self.shots:,}, so its standard "
+                "errors are too small. Change random_state to measure again.",
+                stacklevel=2,
+            )
         return counts.resample(self.shots, self.requested_ids)
+
+
+# The indices of the circuits that are taken from each measurement.
+type Selection = list[tuple[Measurement, np.ndarray]]

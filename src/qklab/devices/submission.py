@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qklab.devices.jobs import JobRunner, Selection, partition_jobs
-from qklab.devices.measurement import Measurement, Purpose
+from qklab.devices.jobs import JobRunner, partition_jobs
+from qklab.devices.measurement import Measurement, Purpose, Selection
 from qklab.devices.transpilation import TranspiledCircuit
 from qklab.storage.counts import Counts
-from qklab.storage.ledger import Ledger
 from qklab.storage.store import Store
 from qklab.utils.context import DryRunPlan, get_context
 from qklab.utils.cost import Cost, record_cost
-from qklab.utils.hashing import compute_digest
 
 
 def sample_counts(
@@ -24,7 +22,9 @@ def sample_counts(
     purpose: Purpose | None = None,
 ) -> Counts:
     """Return the counts for each row of `values`. In a dry run, missing ones are placeholders."""
-    return _sample([Measurement(transpiled, values, shots, seed, store, purpose or Purpose())])[0]
+    return _sample_measurements(
+        [Measurement(transpiled, values, shots, seed, store, purpose or Purpose())]
+    )[0]
 
 
 def sample_circuits(
@@ -36,7 +36,7 @@ def sample_circuits(
         key: Measurement(circuit, np.empty((1, 0)), shots, key[1], store, Purpose())
         for key, circuit in dict(zip(keys, circuits, strict=True)).items()
     }
-    counts = dict(zip(measurements, _sample(list(measurements.values())), strict=True))
+    counts = dict(zip(measurements, _sample_measurements(list(measurements.values())), strict=True))
     return Counts.concatenate([counts[key] for key in keys])
 
 
@@ -46,37 +46,24 @@ def plan_counts(
     """In a dry run, record the cost of the missing counts. Return whether all are stored."""
     plan = get_context().plan
     assert plan is not None
-    return _plan([Measurement(transpiled, values, shots, seed, store, Purpose())], plan)
+    return _plan_measurements(
+        [Measurement(transpiled, values, shots, seed, store, Purpose())], plan
+    )
 
 
-def has_counts(transpiled: TranspiledCircuit, shots: int, seed: int, store: Store | None) -> bool:
-    """Return whether the store holds jobs of this circuit, for any parameter values."""
-    if (store := transpiled.device.resolve_store(store)) is None:
-        return False
-    setup = compute_digest(transpiled.key, shots, seed)
-    return Ledger(store, setup, transpiled.device.provider.name).has_jobs()
-
-
-def has_format_1_counts(
-    transpiled: TranspiledCircuit, shots: int, seed: int, store: Store | None
-) -> bool:
-    """Return whether release 0.1 submitted this circuit, for any parameter values."""
-    device = transpiled.device
-    if device.packing != 1 or (store := device.resolve_store(store)) is None:
-        return False
-    setup = compute_digest(transpiled.compute_format_1_key(store), shots, seed)
-    return Ledger(store, setup, device.provider.name).has_jobs(format_1=True)
-
-
-def _sample(measurements: list[Measurement]) -> list[Counts]:
+def _sample_measurements(measurements: list[Measurement]) -> list[Counts]:
     if (plan := get_context().plan) is None:
         for m in measurements:
             for ids, _, seconds in m.results.values():
-                record_cost(Cost(stored_seconds=seconds * float(np.isin(ids, m.ids).mean())))
+                record_cost(
+                    Cost(
+                        stored_seconds=seconds * float(np.isin(ids, m.ids).sum()) / max(1, len(ids))
+                    )
+                )
         if incomplete := [m for m in measurements if len(m.find_missing())]:
             JobRunner(incomplete).run()
         _record_jobs_cost([(m, np.arange(len(m.ids))) for m in measurements])
-    elif not _plan(measurements, plan):
+    elif not _plan_measurements(measurements, plan):
         plan.has_placeholders = True
         return [
             Counts.from_histograms([{0: m.shots}] * len(m.requested_ids), m.clbit_count)
@@ -85,7 +72,7 @@ def _sample(measurements: list[Measurement]) -> list[Counts]:
     return [measurement.get_counts() for measurement in measurements]
 
 
-def _plan(measurements: list[Measurement], plan: DryRunPlan) -> bool:
+def _plan_measurements(measurements: list[Measurement], plan: DryRunPlan) -> bool:
     """Record the cost of the circuits that no job holds yet. Return whether all have counts."""
     missing: Selection = []
     for m in measurements:
@@ -97,13 +84,13 @@ def _plan(measurements: list[Measurement], plan: DryRunPlan) -> bool:
             record["ids"]
             for tag, record in m.read_pending_jobs().items()
             if m.device.provider.can_find_jobs
-            or tag.partition("-p")[0] in m.device.session.open_jobs
+            or tag.partition("-p")[0] in m.device.provider.open_jobs
         ]
-        indices = m.find_missing(np.fromiter(planned_ids, np.uint64), *pending_ids)
-        planned_ids.update(m.ids[indices].tolist())
-        missing.append((m, indices))
-        shots = m.plan.estimate_cost(len(indices)).shots if len(indices) else 0
-        plan.shots_by_budget[m.ledger.get_budget(m.device.shot_budget)] += shots
+        for part, indices in m.select_missing(np.fromiter(planned_ids, np.uint64), *pending_ids):
+            planned_ids.update(m.ids[indices].tolist())
+            missing.append((part, indices))
+            shots = part.plan.estimate_cost(len(indices)).shots if len(indices) else 0
+            plan.shots_by_budget[m.ledger.get_budget(m.device.shot_budget)] += shots
     _record_jobs_cost(missing)
     return not any(len(m.find_missing()) for m in measurements)
 
@@ -112,3 +99,10 @@ def _record_jobs_cost(circuits: Selection) -> None:
     for (first, first_indices), *others in partition_jobs(circuits):
         costs = (m.plan.estimate_cost(len(indices), job_count=0) for m, indices in others)
         record_cost(sum(costs, first.plan.estimate_cost(len(first_indices), job_count=1)))
+
+
+def has_format_1_counts(transpiled, shots, seed, store):
+    from qklab.execution import migrations as m
+
+    jobs = m._read_jobs(m.select_stored_setup(transpiled, shots, seed, store), shots, seed, store)
+    return any(map(m._is_format_1, jobs))

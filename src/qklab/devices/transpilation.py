@@ -15,11 +15,12 @@ from qiskit.exceptions import QiskitError
 from qiskit.transpiler import Target, generate_preset_pass_manager
 from qiskit.utils import apply_prefix
 
-from qklab.circuits.keys import compute_circuit_key
+from qklab.circuits.keys import KeyedCircuit
 from qklab.devices import packing
 from qklab.devices.device import Device
 from qklab.devices.packing import Register
-from qklab.devices.providers.base import BackendReference, Pub, get_noise_option, list_instructions
+from qklab.devices.providers.base import Provider, Pub, get_noise_option, list_instructions
+from qklab.storage.ledger import Ledger
 from qklab.storage.store import Store
 from qklab.utils.cache import get_cached
 from qklab.utils.cost import Cost
@@ -52,53 +53,60 @@ class RunPlan:
 class TranspiledCircuit:
     """A `circuit` for a `device`. Its `key` needs no connection, and the rest is computed lazily.
 
-    `options` go to the provider with each job. `replace` can fix the qubits to stored ones.
+    `options` go to the provider with each job. Stored counts can fix the qubits, as
+    `fixed_registers`, and their own key, as `stored_key`.
     """
 
     def __init__(self, circuit: QuantumCircuit, device: Device) -> None:
         self.circuit, self.device = circuit, device
-        self.reference: BackendReference = device.provider.get_reference()
-        self.options = device.provider.list_options(device.sampler_options or {})[0]
-        self._circuit_key = compute_circuit_key(circuit)
-        self._fixed_registers: list[Register] | None = None
-        self._layout = None if device.layout is None else [int(qubit) for qubit in device.layout]
+        self.circuit_key, self.reference = (
+            KeyedCircuit(circuit).key,
+            device.provider.get_reference(),
+        )
+        self.options = device.provider.resolve_options(device.sampler_options or {})
+        self.layout = None if device.layout is None else [int(qubit) for qubit in device.layout]
+        self.fixed_registers: list[Register] | None = None
+        self.stored_key: str | None = None
 
-    def replace(self, *, options: dict | None = None, registers: list | None = None) -> Self:
+    def replace(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
-        vars(changed).update(self.__getstate__())
-        changed.options = self.options if options is None else options
-        changed._fixed_registers = registers or self._fixed_registers
+        vars(changed).update(self.__getstate__() | changes)
         return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached properties."""
+        return {k: value for k, value in vars(self).items() if not hasattr(type(self), k)}
 
     @cached_property
     def key(self) -> str:
-        """The digest of all that shapes the counts. It equals format 1's where that sufficed."""
-        provider, packing = self.device.provider, self.device.packing
-        annotations = list(_iterate_annotations(self.circuit))
+        return self.compute_key(self.device.provider)
+
+    def compute_key(self, provider: Provider) -> str:
+        """Return the digest of all that shapes the counts."""
         details = {
-            "packing": packing != 1 and packing,
+            "packing": self.device.packing != 1 and self.device.packing,
             "options": provider.select_keyed_options(self.options),
             "annotations": [
                 (position, kind, text)
-                for position, kind, text in annotations
+                for position, kind, text in _iterate_annotations(self.circuit)
                 if (provider.reads_labels if kind == "label" else not provider.is_noiseless)
             ],
         }
-        parts = [self._circuit_key, self.reference.key, self._layout]
+        parts = [self.circuit_key, self.reference.key, self.layout]
         details = {name: value for name, value in details.items() if value}
         return compute_digest(*parts, details) if details else compute_digest(*parts)
 
-    def compute_format_1_key(self, store: Store) -> str:
-        """Return the key under which release 0.1 would have put this circuit in `store`."""
-        backend_key = self.reference.format_1_key
-        if not backend_key and store.has_format_1:
-            backend_key = self.device.provider.compute_format_1_key()
-        return compute_digest(self._circuit_key, backend_key, self._layout)
+    def open_ledger(self, shots: int, seed: int, store: Store | None) -> Ledger | None:
+        """Return this circuit's jobs in the device's store, or else in the estimator's `store`."""
+        if (store := self.device.resolve_store(store)) is None:
+            return None
+        setup = compute_digest(self.stored_key or self.key, shots, seed)
+        return Ledger(store, setup, self.device.provider.name)
 
     @cached_property
     def registers(self) -> list[Register]:
-        if self._fixed_registers is not None:
-            return self._fixed_registers
+        if self.fixed_registers is not None:
+            return self.fixed_registers
 
         def choose_registers() -> list[Register]:
             example = self._transpile_freely()[1]
@@ -115,7 +123,7 @@ class TranspiledCircuit:
 
     def split_registers(self) -> list[Self]:
         """Return this circuit on each of its registers alone."""
-        parts = [self.replace(registers=[register]) for register in self.registers]
+        parts = [self.replace(fixed_registers=[register]) for register in self.registers]
         for part in parts:
             part.key = compute_digest(self.key, part.registers)
         return parts
@@ -178,7 +186,7 @@ class TranspiledCircuit:
             )
 
         def transpile(circuits: list[QuantumCircuit]) -> list[QuantumCircuit]:
-            return self._run_passes(circuits, self._target, self._layout)
+            return self._run_passes(circuits, self._target, self.layout)
 
         return get_cached(("free", self._cache_key), lambda: self._transpile_template(transpile))
 
@@ -195,7 +203,7 @@ class TranspiledCircuit:
         is_coupled = target.build_coupling_map() is not None
         if self.device.packing == 1:
             is_pinned = self.device.provider.is_remote and is_coupled
-            return self._run_passes(circuits, target, registers[0] if is_pinned else self._layout)
+            return self._run_passes(circuits, target, registers[0] if is_pinned else self.layout)
         layout = list(range(self.circuit.num_qubits))
         copies = [
             self._run_passes(circuits, packing.restrict_target(target, register), layout)
@@ -244,18 +252,6 @@ class TranspiledCircuit:
         provider = self.device.provider
         has_gate_noise = getattr(provider, "is_aer", False) and not provider.is_noiseless
         return 0 if has_gate_noise and provider.backend.coupling_map is None else 2
-
-    def __getstate__(self) -> dict[str, Any]:
-        names = [
-            "circuit",
-            "device",
-            "reference",
-            "options",
-            "_circuit_key",
-            "_fixed_registers",
-            "_layout",
-        ]
-        return {name: vars(self)[name] for name in names}
 
 
 def _align_delays(circuit: QuantumCircuit, target: Target) -> QuantumCircuit:

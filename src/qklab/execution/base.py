@@ -1,25 +1,32 @@
 """The `Executor` interface and its settings."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from qiskit.circuit import QuantumCircuit
+from qiskit.circuit import ParameterExpression, QuantumCircuit
+from qiskit.exceptions import QiskitError
 from scipy.sparse import csr_array
 
 from qklab.circuits.feature_maps import get_amplitude_gate
+from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import Device
 from qklab.devices.transpilation import TranspiledCircuit
 from qklab.execution.requests import BasisRequest, Embedding, PairRequest, Request
 from qklab.simulation.base import Simulator
 from qklab.storage.store import Store
+from qklab.utils.cache import get_cached
 from qklab.utils.hashing import compute_row_ids
 from qklab.utils.memory import get_block_bytes, partition_rows, require_memory
 
 DEFAULT_BACKEND_SHOTS = 1024
+# Only a function, a quotient or a power can be undefined at finite values.
+_PARTIAL_FUNCTION = re.compile(r"[a-z]\(|/|\*\*")
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class Executor(ABC):
         """Return rows of parameter values as the other methods take them. No circuit runs."""
         if gate := get_amplitude_gate(request.feature_map.circuit):
             gate.compute_states(rows)  # refuses a zero row by its index, before any job
+        elif self.settings.device is not None:
+            _check_angles(request.feature_map, rows)
         return Embedding(rows, compute_row_ids(rows))
 
     @abstractmethod
@@ -127,3 +136,27 @@ def partition_records(request: BasisRequest, row_count: int) -> list[slice]:
         "Use fewer qubits (PCA, or VariableSubsampling(rotate=True)).",
     )
     return partition_rows(row_count, 8 * n_bases * outcome_count, get_block_bytes() // 8)
+
+
+def _check_angles(feature_map: KeyedCircuit, rows: np.ndarray) -> None:
+    """Refuse a row at which an angle is undefined, as a simulator does, before any job."""
+    circuit = feature_map.circuit
+    angles = get_cached(("angles", feature_map.key), lambda: _list_partial_angles(circuit))
+    for row in rows if angles else ():
+        values = {p.name: value for p, value in zip(circuit.parameters, row.tolist(), strict=True)}
+        with suppress(ArithmeticError, RuntimeError, TypeError, ValueError):
+            bound = (a.bind_all({p: values[p.name] for p in a.parameters}) for a in angles)
+            if np.isfinite(list(map(float, bound))).all():
+                continue
+        raise ValueError(f"The feature map has an undefined or infinite angle at {row}.")
+
+
+def _list_partial_angles(circuit: QuantumCircuit) -> list[ParameterExpression]:
+    angles = []
+    for gate in circuit.data:
+        expressions = [value for value in gate.params if isinstance(value, ParameterExpression)]
+        angles += [value for value in expressions if _PARTIAL_FUNCTION.search(str(value))]
+        if expressions and not gate.is_standard_gate():
+            with suppress(QiskitError, TypeError, AttributeError):  # it has no definition yet
+                angles += _list_partial_angles(gate.operation.definition)
+    return angles

@@ -10,6 +10,7 @@ from qklab.devices.measurement import Purpose
 from qklab.devices.submission import plan_counts, sample_circuits, sample_counts
 from qklab.devices.transpilation import TranspiledCircuit
 from qklab.execution.base import ExecutionSettings, Executor, partition_records
+from qklab.execution.migrations import select_stored_setup
 from qklab.execution.requests import (
     BasisRequest,
     Embedding,
@@ -37,50 +38,59 @@ class DeviceExecutor(Executor):
         self, request: PairRequest, left: Embedding, right: Embedding | None = None
     ) -> np.ndarray:
         _require_listing(request, count_pairs(left, right))
-        counts = self._sample(request, request.list_values(left, right))
+        counts = self._sample_request(request, request.list_values(left, right))
         matrix = np.zeros((len(left), len(left if right is None else right)))
         matrix[list_pairs(left, right)] = counts.count_zeros()
         return matrix + matrix.T if right is None else matrix
 
     def run_self_pairs(self, request: PairRequest, rows: Embedding) -> np.ndarray:
-        counts = self._sample(request, np.hstack([rows.rows, rows.rows]))
+        counts = self._sample_request(request, np.hstack([rows.rows, rows.rows]))
         return counts.count_zeros().astype(float)
 
     def run_bases(
         self, request: BasisRequest, rows: Embedding
     ) -> Iterator[tuple[slice, np.ndarray]]:
         blocks, n_bases = partition_records(request, len(rows)), len(request.bases)
-        counts = self._sample(request, request.list_values(rows)).to_sparse()
+        counts = self._sample_request(request, request.list_values(rows)).to_sparse()
         for block in blocks:
             records = counts[block.start * n_bases : block.stop * n_bases].astype(float)
             yield block, records.toarray().reshape(-1, *request.record_shape)
 
     def run_expectations(self, request: BasisRequest, rows: Embedding) -> np.ndarray:
-        counts = self._sample(request, request.list_values(rows))
+        counts = self._sample_request(request, request.list_values(rows))
         return counts.sum_signs().reshape(len(rows), len(request.bases), -1) / self.shots
 
     def run_circuit(self, circuit: QuantumCircuit, values: np.ndarray | None = None) -> csr_array:
         rows = np.empty((1, 0)) if values is None else np.asarray(values, float)
-        transpiled, settings = self._transpile(circuit), self.settings
+        transpiled, settings = self._select_setup(self._transpile(circuit)), self.settings
         return sample_counts(
             transpiled, rows, self.shots, settings.seed, settings.store
         ).to_sparse()
 
     def run_circuits(self, circuits: Sequence[QuantumCircuit], seeds: Sequence[int]) -> csr_array:
-        transpiled = [self._transpile(circuit) for circuit in circuits]
+        transpiled = [
+            self._select_setup(self._transpile(c), int(seed))
+            for c, seed in zip(circuits, seeds, strict=True)
+        ]
         return sample_circuits(transpiled, self.shots, seeds, self.settings.store).to_sparse()
 
     def plan_request(
         self, request: Request, circuit_count: int, list_values: Callable[[], np.ndarray]
     ) -> bool:
         _require_listing(request, circuit_count)
-        transpiled, settings = self.get_transpiled(request), self.settings
+        transpiled, settings = self._select_setup(self.get_transpiled(request)), self.settings
         return plan_counts(transpiled, list_values(), self.shots, settings.seed, settings.store)
 
-    def _sample(self, request: Request, values: np.ndarray) -> Counts:
-        transpiled, settings = self.get_transpiled(request), self.settings
+    def _sample_request(self, request: Request, values: np.ndarray) -> Counts:
+        transpiled, settings = self._select_setup(self.get_transpiled(request)), self.settings
         purpose = Purpose(getattr(request, "test", "basis"), request.feature_map.circuit)
         return sample_counts(transpiled, values, self.shots, settings.seed, settings.store, purpose)
+
+    def _select_setup(
+        self, transpiled: TranspiledCircuit, seed: int | None = None
+    ) -> TranspiledCircuit:
+        seed = self.settings.seed if seed is None else seed
+        return select_stored_setup(transpiled, self.shots, seed, self.settings.store)
 
     def _transpile(self, circuit: QuantumCircuit) -> TranspiledCircuit:
         if circuit.num_clbits > _MAX_SPARSE_CLBITS:

@@ -41,7 +41,7 @@ def check_budget_first[Method: Callable](method: Method) -> Method:
         with override_context(checked_plan=plan), ExitStack() as stack:
             for component in iterate_components(self):
                 if isinstance(component, Device):
-                    stack.enter_context(component.session.share_batch())
+                    stack.enter_context(component.provider.share_batch())
             return method(self, *arguments, **keywords)
 
     return cast(Method, call_method)

@@ -58,7 +58,7 @@ class Counts:
     def resample(self, shots: int, ids: np.ndarray) -> Self:
         """Return counts whose total is `shots` for each circuit, which no frequency's mean changes.
 
-        Packing and twirling round the shots up, and a provider may discard some. Random shots are
+        Packing and twirling round the shots up, and IonQ rounds each count. Random shots are
         removed or repeated, chosen by the circuit's id alone.
         """
         counts, step = self.counts.copy(), 0
@@ -73,6 +73,9 @@ class Counts:
             counts[cumulative.searchsorted(chosen, "right") - 1] += np.sign(shots - totals[uneven])
             step += 1
         return type(self)(counts, self.outcomes, self.starts, self.clbit_count)
+
+    def count_shots(self) -> np.ndarray:
+        return np.diff(np.concatenate([[0], self.counts]).cumsum()[self.starts])
 
     def count_zeros(self) -> np.ndarray:
         """Return each circuit's count of the all-zero outcome."""

@@ -2,10 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -102,19 +104,18 @@ class Ledger:
 
     def __init__(self, store: Store, setup: str, backend_name: str = "") -> None:
         self.store, self.setup = store, setup
-        self.counts_collection = f"counts/{setup}"
+        self.counts_collection, self.partial_collection = f"counts/{setup}", f"partial/{setup}"
         self.jobs_collection = f"jobs/{compute_digest(backend_name)}"
 
     def get_budget(self, limit: int | None) -> Budget:
         return Budget(self.store.directory, self.jobs_collection, limit)
 
-    def has_jobs(self, *, format_1: bool = False) -> bool:
-        """Return whether this setup has counts or a pending job; with `format_1`, from 0.1."""
-        paths = self.store.list_blocks(self.counts_collection)
-        paths += (self.store.directory / self.jobs_collection).glob(f"{self.setup}_*.npz")
-        if not format_1:
-            return bool(paths)
-        return any(not read_block(path, ["format"]) and read_block(path, ["ids"]) for path in paths)
+    def list_job_blocks(self) -> list[Path]:
+        """Return the files of this setup's counts and of its jobs that have not failed."""
+        return self.store.list_blocks(self.counts_collection) + self._list_records()
+
+    def _list_records(self, tag: str = "*") -> list[Path]:
+        return list((self.store.directory / self.jobs_collection).glob(f"{self.setup}_{tag}_*.npz"))
 
     def read_description(self) -> dict[str, Any] | None:
         """Return the setup's backend, circuit and qubits, which format 1 does not have."""
@@ -131,10 +132,12 @@ class Ledger:
         content = np.frombuffer(json.dumps(description, default=str).encode(), np.uint8)
         self.store.write("setups", self.setup, {"json": content}, durable=True)
 
-    def read_results(self, ids: np.ndarray, clbit_count: int | None = None) -> dict[str, JobResult]:
+    def read_results(
+        self, ids: np.ndarray, clbit_count: int | None = None, collection: str | None = None
+    ) -> dict[str, JobResult]:
         """Return, by tag, the intact results that hold any of `ids`."""
         results = {}
-        for path in self.store.list_blocks(self.counts_collection):
+        for path in self.store.list_blocks(collection or self.counts_collection):
             status = path.stat()
             block_ids = _read_ids(path, status.st_ino, status.st_mtime_ns)
             if np.isin(block_ids, ids).any() and (block := read_block(path)):
@@ -142,11 +145,15 @@ class Ledger:
                 results[path.stem] = JobResult(block_ids, counts, float(block["seconds"]))
         return results
 
-    def write_result(self, tag: str, result: JobResult, details: dict[str, Any]) -> None:
+    def write_result(
+        self, tag: str, result: JobResult, details: dict[str, Any], collection: str | None = None
+    ) -> None:
         counts = result.counts
         arrays = {"counts": counts.counts, "outcomes": counts.outcomes, "starts": counts.starts}
         sizes = {"ids": result.ids, "seconds": result.seconds, "clbit_count": counts.clbit_count}
-        self.store.write(self.counts_collection, tag, details | arrays | sizes, durable=True)
+        self.store.write(
+            collection or self.counts_collection, tag, details | arrays | sizes, durable=True
+        )
 
     def read_pending_jobs(self, ids: np.ndarray, finished_tags: set[str]) -> dict[str, Arrays]:
         """Return, by tag, the records of jobs that hold any of `ids` and have not failed."""
@@ -168,7 +175,7 @@ class Ledger:
         return pending
 
     def record_pending_job(self, tag: str, shots: int, record: dict[str, Any]) -> None:
-        """Charge `shots` to the budget. They are never refunded."""
+        """Charge `shots` to the budget."""
         name = f"{self.setup}_{tag}_{shots}"
         self.store.write(
             self.jobs_collection, name, record | {"format": FORMAT_VERSION}, durable=True
@@ -176,14 +183,31 @@ class Ledger:
 
     def mark_failed(self, tag: str) -> None:
         """Stop waiting for a job. It may have used device time, so its shots stay charged."""
-        for path in (self.store.directory / self.jobs_collection).glob(f"{self.setup}_{tag}_*"):
+        for path in self._list_records(tag):
             path.replace(path.with_name(path.name.replace(self.setup, "failed")))
+
+    def refund_job(self, tag: str) -> None:
+        """Delete the record of a job that was never queued."""
+        for path in self._list_records(tag):
+            path.unlink()
 
 
 def write_job_id(store: Store, tag: str, job_id: str) -> None:
-    store.write("job_ids", tag, {"job_id": job_id}, durable=True)
+    """Store a job's id. On a full disk it becomes the name of an empty file."""
+    try:
+        store.write("job_ids", tag, {"job_id": job_id}, durable=True)
+    except OSError as error:
+        path = store.directory / "jobs" / f"{tag}.{quote(job_id, safe='')}"
+        with suppress(OSError):
+            path.touch()
+        raise StoreError(
+            f"Job {job_id} was accepted, but its id was not stored. The next run collects it if "
+            f"the empty file {path} exists. {error}"
+        ) from error
 
 
 def read_job_id(store: Store, tag: str) -> str | None:
-    block = read_block(store.get_path("job_ids", tag), ["job_id"])
-    return None if block is None else str(block["job_id"])
+    if block := read_block(store.get_path("job_ids", tag), ["job_id"]):
+        return str(block["job_id"])
+    names = (path.name.partition(".")[2] for path in store.directory.glob(f"jobs/{tag}.*"))
+    return next(map(unquote, names), None)

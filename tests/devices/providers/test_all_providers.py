@@ -77,8 +77,8 @@ def test_provider_pickles_without_credentials_and_finds_its_counts(device):
 
 def test_registry_takes_a_new_provider_in_one_line(other_cloud, monkeypatch, tmp_path):
     class PriorityProvider(GenericProvider):
-        def list_options(self, sampler_options):
-            return [sampler_options | {"priority": 1}]
+        def resolve_options(self, sampler_options):
+            return sampler_options | {"priority": 1}
 
     monkeypatch.setattr(registry, "PROVIDERS", [PriorityProvider, *registry.PROVIDERS])
     create_kernel(Device(other_cloud.backend, 1000, tmp_path))(ROWS[:2])

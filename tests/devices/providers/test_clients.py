@@ -15,7 +15,8 @@ from mock_providers import SECRET
 from qiskit.circuit.library import zz_feature_map
 from support import qiskit_kernel, ry_map
 
-from qklab import Device, FidelityKernel, ProjectedKernel
+from qklab import Device, FidelityKernel, ProjectedKernel, dry_run, iqp_map
+from qklab.devices.providers import base
 from qklab.devices.providers.base import JobError
 from qklab.storage.ledger import BudgetError
 
@@ -65,8 +66,10 @@ class IonQTransport:
 
     def __init__(self):
         self.jobs, self.status, self.is_reachable = {}, "completed", True
+        self.request_sizes = []
 
     def post(self, url, data, **keywords):
+        self.request_sizes.append(len(data))
         job_id = str(uuid.uuid4())
         self.jobs[job_id] = json.loads(data)
         return self.respond({"id": job_id})
@@ -122,3 +125,92 @@ def test_ionq_failed_job_stays_charged(ionq, tmp_path):
         kernel(ROWS[:1])
     with pytest.raises(BudgetError, match="spent 100"):
         kernel(ROWS[:1])
+
+
+def test_ionq_requests_keep_to_the_limits_on_gates_and_bytes(ionq, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(64, 6))
+    kernel = FidelityKernel(iqp_map(6, 2), backend=Device(ionq.open_backend(), 10**7, tmp_path))
+    ionq.is_reachable = False
+    with pytest.raises(KeyboardInterrupt):
+        kernel.set_params(mitigate=False)(rows)
+    jobs = [job["input"]["circuits"] for job in ionq.jobs.values()]
+    assert (len(jobs), sum(map(len, jobs))) == (2, 64 * 63 // 2)
+    assert max(sum(len(entry["circuit"]) for entry in job) for job in jobs) <= 150_000
+    assert max(ionq.request_sizes) <= 10**7
+
+
+def test_ionq_rejection_is_refunded(ionq, monkeypatch, tmp_path):
+    kernel = FidelityKernel(ry_map, shots=100, backend=Device(ionq.open_backend(), 100, tmp_path))
+    response = ionq.respond({"message": "too large"})
+    vars(response).update(status_code=413, headers={}, request=SimpleNamespace(method="POST"))
+    with monkeypatch.context() as patch:
+        patch.setattr("requests.post", lambda *arguments, **keywords: response)
+        with pytest.raises(Exception, match="too large"):
+            kernel(ROWS[:1])
+    kernel(ROWS[:1])
+    assert len(ionq.jobs) == 1
+
+
+def test_braket_without_program_sets_gets_one_circuit_a_job(monkeypatch, tmp_path):
+    backend, tasks = open_braket(), []
+    backend._max_program_set_executables, run = None, backend._device.run
+
+    def run_until_interrupted(*arguments, **keywords):
+        tasks.append(run(*arguments, **keywords))
+        if len(tasks) == 3:
+            raise KeyboardInterrupt
+        return tasks[-1]
+
+    monkeypatch.setattr(backend._device, "run", run_until_interrupted)
+    kernel = FidelityKernel(ry_map, shots=10, backend=Device(backend, 70, tmp_path))
+    rows = np.arange(3.0)[:, None]
+    assert dry_run(kernel, rows).jobs == 6
+    with pytest.raises(KeyboardInterrupt):
+        kernel(rows)
+    kernel(rows)
+    assert len(tasks) == 6 + 1
+
+
+def test_braket_program_set_with_a_failed_program_keeps_the_others(monkeypatch, tmp_path):
+    backend, sizes = open_braket(), []
+    run_program_set = backend._run_program_set
+
+    def run_with_failure(circuits, shots):
+        from braket.task_result import ProgramSetExecutableFailure
+        from qiskit_braket_provider import to_braket
+
+        sizes.append(len(circuits))
+        job = run_program_set(to_braket(circuits), shots)
+        if len(sizes) == 1:
+            job._tasks.result()[1].entries[0] = object.__new__(ProgramSetExecutableFailure)
+        return job
+
+    monkeypatch.setattr(backend, "run", run_with_failure)
+    kernel = FidelityKernel(
+        zz_feature_map, mitigate=False, backend=Device(backend, 10**4, tmp_path)
+    )
+    expected = qiskit_kernel(zz_feature_map(2), np.vstack([ROWS, ROWS + 1]))[:2, 2:]
+    np.testing.assert_allclose(kernel(ROWS, ROWS + 1), expected, atol=0.08)
+    assert sizes == [4, 1]
+
+
+def test_iqm_wait_outlasts_the_clients_timeout(monkeypatch, tmp_path):
+    backend = open_iqm()
+    from iqm.qiskit_iqm.iqm_job import APITimeoutError
+
+    run, timeouts = backend.run, [APITimeoutError("The job didn't finish in 10800 seconds.")]
+
+    def run_after_queue(*arguments, **keywords):
+        job = run(*arguments, **keywords)
+
+        def get_result():
+            if timeouts:
+                raise timeouts.pop()
+            return job.result()
+
+        return SimpleNamespace(result=get_result, job_id=job.job_id, status=job.status)
+
+    monkeypatch.setattr(backend, "run", run_after_queue)
+    monkeypatch.setattr(base, "RETRY_INTERVAL_SECONDS", 0)
+    assert FidelityKernel(ry_map, backend=Device(backend, 1024, tmp_path))(ROWS[:1]) == 1
+    assert timeouts == []

@@ -1,4 +1,5 @@
 import pickle
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,6 +52,26 @@ def test_expired_batch_is_replaced(ibm_cloud, monkeypatch, tmp_path):
     assert len({job.batch for job in ibm_cloud.submitted}) == 2
 
 
+@pytest.mark.parametrize(("max_time", "batch_sizes"), [(None, [5]), (12, [2, 2, 1]), (3, [])])
+def test_no_job_is_queued_into_a_batch_that_it_would_outlast(
+    max_time, batch_sizes, ibm_cloud, monkeypatch, tmp_path
+):
+    """A job takes up to 2.5 s of device time, and is allowed twice that of a batch's lifetime."""
+    details = {"max_time": max_time, "state": "open", "accepting_jobs": True}
+    monkeypatch.setattr(qiskit_ibm_runtime.Batch, "details", lambda self: details)
+    monkeypatch.setattr(ibm, "time", SimpleNamespace(monotonic=lambda: 0))
+    create_kernel(Device(ibm_cloud.backend, 7800, tmp_path))(ROWS)
+    batches = Counter(job.batch for job in ibm_cloud.submitted if job.batch is not None)
+    assert (list(batches.values()), len(ibm_cloud.submitted)) == (batch_sizes, 5)
+
+
+def test_batch_is_replaced_when_the_open_plans_ten_minutes_end(ibm_cloud, monkeypatch, tmp_path):
+    clock = SimpleNamespace(monotonic=lambda: 595 * len(ibm_cloud.submitted))
+    monkeypatch.setattr(ibm, "time", clock)
+    create_kernel(Device(ibm_cloud.backend, 300, tmp_path))(ROWS[:2])
+    assert len({job.batch for job in ibm_cloud.submitted}) == 2
+
+
 @pytest.mark.parametrize(("shots", "billed"), [(100, 100), (200, 200), (1000, 1000), (1009, 1024)])
 def test_budget_counts_the_shots_that_twirling_bills(shots, billed, ibm_cloud, tmp_path):
     kernel = create_kernel(Device(ibm_cloud.backend, billed, tmp_path), shots=shots)
@@ -65,8 +86,8 @@ def test_twirled_job_runs_in_the_runtimes_local_mode(monkeypatch):
     circuit = TranspiledCircuit(build_overlap_test(zz_feature_map(2), "inversion"), Device(backend))
     pubs = circuit.build_pubs(np.array([[0.1, 0.7, 1.3, 0.4], [0.1, 0.7, 0.1, 0.7]]))
     provider = ibm.IBMProvider(backend)
-    with provider.open_batch() as batch:
-        job = provider.prepare_job(pubs, 1000, "tag", provider.list_options({})[0], batch)()
+    with provider.share_batch():
+        job = provider.prepare_job(pubs, 1000, "tag", provider.resolve_options({}), 1)()
     different, equal = provider.read_counts(job, 2)
     assert (sum(different.values()), equal) == (1000, {0: 1000})
     assert different[0] == pytest.approx(64.9, abs=35)

@@ -1,5 +1,4 @@
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,11 +49,10 @@ def create_kernel(backend, **settings):
 
 
 @pytest.mark.parametrize("base_name", BASES)
-@pytest.mark.parametrize(
-    "attributes", [{"_api_key": SECRET}, {"settings": SimpleNamespace(access={"token": SECRET})}]
-)
-def test_subclass_with_a_connection_is_remote(base_name, attributes, tmp_path):
-    backend = create_subclass_backend(base_name, **attributes)
+def test_subclass_that_overrides_run_is_remote(base_name, tmp_path):
+    backend = create_subclass_backend(base_name, cache_key=SECRET)
+    with pytest.raises(BudgetError, match="is_remote = False"):
+        create_kernel(create_subclass_backend(base_name))(ROWS)
     with pytest.raises(BudgetError):
         create_kernel(backend)(ROWS)
     kernel = create_kernel(Device(backend, 1000, tmp_path))
@@ -64,8 +62,20 @@ def test_subclass_with_a_connection_is_remote(base_name, attributes, tmp_path):
 
 
 @pytest.mark.parametrize("base_name", BASES)
-def test_subclass_with_text_needs_no_budget_and_pickles_as_a_reference(base_name, tmp_path):
-    kernel = create_kernel(create_subclass_backend(base_name, notes=[SECRET]), store=tmp_path)
+def test_counts_of_a_subclass_that_was_local_are_not_paid_again(base_name, tmp_path):
+    local = create_subclass_backend(base_name, is_remote=False)
+    matrix = create_kernel(local, store=tmp_path, mitigate=False)(ROWS[:2], ROWS[2:])
+    remote = create_subclass_backend(base_name)
+    kernel = create_kernel(Device(remote, 0, tmp_path), mitigate=False)
+    np.testing.assert_array_equal(kernel(ROWS[:2], ROWS[2:]), matrix)
+    assert (local.circuit_count, remote.circuit_count) == (4, 0)
+
+
+def test_subclass_with_the_original_run_is_local_and_pickles_as_a_reference(tmp_path):
+    class NamedSimulator(AerSimulator):
+        cache_key = SECRET
+
+    kernel = create_kernel(NamedSimulator(), store=tmp_path)
     matrix, content = kernel(ROWS), pickle.dumps(kernel)
     assert SECRET.encode() not in content
     np.testing.assert_array_equal(pickle.loads(content)(ROWS), matrix)
@@ -74,7 +84,7 @@ def test_subclass_with_text_needs_no_budget_and_pickles_as_a_reference(base_name
 
 
 @pytest.mark.parametrize("base_name", BASES)
-@pytest.mark.parametrize("attributes", [{}, {"token": SECRET}])
+@pytest.mark.parametrize("attributes", [{}, {"is_remote": False}])
 def test_key_is_unchanged_by_the_first_job(base_name, attributes, tmp_path):
     backend = create_subclass_backend(base_name, **attributes)
     create_kernel(Device(backend, 10**4, tmp_path))(ROWS)

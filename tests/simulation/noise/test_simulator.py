@@ -15,7 +15,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from support import ry_map
 
 from qklab import Device, FidelityKernel, RandomizedKernel, iqp_map
-from qklab.devices.submission import sample_counts
+from qklab.simulation.noise.models import OutcomeModel
 
 X = np.array([[0.3, -1.1], [0.9, 0.4]])
 SHOTS = 40_000
@@ -38,8 +38,18 @@ def build_asymmetric_backend():
 
 
 def sample_on_aer(bound, values):
+    """Return Aer's frequencies, after comparing them with the distributions of a local job."""
     transpiled = bound.executor.get_transpiled(bound.request)
-    return sample_counts(transpiled, values, SHOTS, 0, None).to_sparse().toarray() / SHOTS
+    provider, ((template, rows),) = transpiled.device.provider, transpiled.build_pubs(values)
+    circuits = [template.assign_parameters(row) for row in rows]
+    result = provider.backend.run(circuits, shots=SHOTS, seed_simulator=0).result()
+    outcomes = [f"{k:0{template.num_clbits}b}" for k in range(2**template.num_clbits)]
+    frequencies = np.array([[c.get(k, 0) for k in outcomes] for c in result.get_counts()]) / SHOTS
+    model = OutcomeModel(template, provider.get_noise_model([template]))
+    np.testing.assert_allclose(
+        model.compute_distributions(rows), frequencies, atol=2.5 / SHOTS**0.5
+    )
+    return frequencies
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,17 @@
 
 import re
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit
+from qiskit.exceptions import QiskitError
 from qiskit.providers import BackendV2
 
 from qklab.storage.counts import Histogram
@@ -19,11 +21,15 @@ from qklab.utils.hashing import compute_digest
 # IBM Quantum's limit, which also bounds the memory of any other job.
 MAX_SHOTS_PER_JOB = 10_000_000
 DEFAULT_CIRCUITS_PER_JOB = 2_000
+RETRY_INTERVAL_SECONDS = 1.0
 IBM_FAKE = "qiskit_ibm_runtime.fake_provider.fake_backend", "FakeBackendV2"
 GENERIC_FAKE = "qiskit.providers.fake_provider", "GenericBackendV2"
 # These options are set for each job, or change only how it is computed.
 _IGNORED_OPTIONS = re.compile("shots|memory|seed_simulator|max_parallel.*|max_memory_mb|executor")
 _MEMORY_ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
+_RUN_PREFIX = "qklab_run_"
+# The errors of the clients of IBM, IonQ and IQM for a job that they did not send.
+_VALIDATION_ERRORS = "IBMInputValueError", "IonQGateError", "CircuitValidationError"
 
 # A transpiled circuit, and one row of its parameter values for each run.
 type Pub = tuple[QuantumCircuit, np.ndarray]
@@ -71,6 +77,8 @@ class Provider(ABC):
     def __init__(self, source: Any) -> None:
         self.source = source
         self.name: str = source if isinstance(source, str) else source.name
+        # By tag, the uncollected jobs that only this process can find.
+        self.open_jobs: dict[str, Any] = {}
 
     @classmethod
     @abstractmethod
@@ -93,17 +101,41 @@ class Provider(ABC):
 
     @abstractmethod
     def prepare_job(
-        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, batch: Any
+        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, seconds: float
     ) -> Callable[[], Any]:
         """Do all that can fail without contacting the device; return the call that submits."""
 
+    def persist_job(self, job: Any) -> None:  # noqa: B027 (most clients need nothing)
+        """Do what the client needs to find a submitted job again by its id."""
+
+    def wait_for_result(self, job: Any, get_result: Callable[[], Any] | None = None) -> Any:
+        """Return `job.result()`, also after a queue that outlasts the client's timeout."""
+        state = "queued"
+        while True:
+            try:
+                if (result := (get_result or job.result)()) is not None:
+                    return result
+                raise TimeoutError(f"Job {job.job_id()} returned no result.")  # as Braket's do
+            except Exception as error:
+                is_timeout = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+                if not is_timeout or state in ("done", "failed"):
+                    raise
+            state = self.get_job_state(job)
+            time.sleep(RETRY_INTERVAL_SECONDS)
+
     def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
-        """Wait for the job, and return the counts of each of its runs."""
-        result = job.result()
-        return [
-            {int(bits.replace(" ", ""), 2): count for bits, count in result.get_counts(run).items()}
-            for run in range(run_count)
-        ]
+        """Wait for the job, and return each run's counts, which are empty if it has no result."""
+        result = self.wait_for_result(job)
+        names = [(getattr(entry, "header", None) or {}).get("name") for entry in result.results]
+        run_names = [f"{_RUN_PREFIX}{run}" for run in range(run_count)]
+        if not set(names).intersection(run_names):  # only the order identifies them
+            names = run_names if len(names) == run_count else []
+        histograms: dict[str, Histogram] = {}
+        for index, name in enumerate(names):
+            with suppress(QiskitError):  # a failed run
+                counts = {} if result.results[index] is None else result.get_counts(index)
+                histograms[name] = {int(k.replace(" ", ""), 2): n for k, n in counts.items()}
+        return [histograms.get(name, {}) for name in run_names]
 
     def find_job(self, tag: str, job_id: str | None, record: dict) -> Any | None:
         """Return a job of an earlier run, or `None` if it can never be found."""
@@ -118,20 +150,13 @@ class Provider(ABC):
         states = {"RUNNING": "running", "DONE": "done", "ERROR": "failed", "CANCELLED": "failed"}
         return states.get(getattr(status, "name", status), "queued")
 
-    def get_noise_model(self, circuits: Sequence[QuantumCircuit]) -> Any:
-        """Return the Aer noise model of the instructions in transpiled `circuits`."""
-        raise NotImplementedError(f"{self.name} has no noise model.")
-
-    def open_batch(self) -> AbstractContextManager[Any]:
-        """Return a context whose value `prepare_job` takes, and whose jobs queue together."""
+    def share_batch(self) -> AbstractContextManager[None]:
+        """Return a reentrant context whose jobs wait in the provider's queue together."""
         return nullcontext()
 
-    def is_batch_open(self, batch: Any) -> bool:
-        return True
-
-    def list_options(self, sampler_options: dict) -> list[dict]:
-        """Return the options of a new measurement, then any whose stored counts take precedence."""
-        return [sampler_options]
+    def resolve_options(self, sampler_options: dict) -> dict:
+        """Return a job's options: `sampler_options` and the defaults."""
+        return sampler_options
 
     def select_keyed_options(self, options: dict) -> dict:
         """Return those of `options` that can change a result."""
@@ -250,7 +275,34 @@ def describe_options(backend: BackendV2, *ignored: str) -> dict[str, str]:
 
 
 def bind_pubs(pubs: Sequence[Pub]) -> list[QuantumCircuit]:
-    return [circuit.assign_parameters(row) for circuit, values in pubs for row in values]
+    """Return each run's circuit, under a name by which `read_counts` matches its result."""
+    circuits = [circuit.assign_parameters(row) for circuit, values in pubs for row in values]
+    for run, circuit in enumerate(circuits):
+        circuit.name = f"{_RUN_PREFIX}{run}"
+    return circuits
+
+
+def is_rejection(error: BaseException) -> bool:
+    """Return whether a submission that raised `error` certainly queued nothing.
+
+    That holds for an HTTP status of 4xx, and for a failed check of the arguments that no
+    connection error or unreadable response caused.
+    """
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    for cause in causes:
+        response = getattr(cause, "response", cause)
+        status = getattr(response, "status_code", None)
+        if isinstance(response, dict):  # the AWS client's
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(status, int):
+            return 400 <= status < 500 and status not in (408, 409)
+    return all(
+        type(cause) in (ValueError, TypeError, NotImplementedError, QiskitError)
+        or type(cause).__name__ in _VALIDATION_ERRORS
+        for cause in causes
+    )
 
 
 def divide_shots(name: str, shots: int, max_shots: int, max_runs: int | None) -> JobLimits:

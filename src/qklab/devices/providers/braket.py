@@ -7,10 +7,15 @@ from qiskit.providers import BackendV2
 
 from qklab.devices.providers.base import JobLimits, divide_shots, is_instance
 from qklab.devices.providers.generic import GenericProvider
+from qklab.storage.counts import Histogram
 
 
 class BraketProvider(GenericProvider):
-    """A job is one task for each circuit, or one program set where the device takes those."""
+    """A job is one program set, or where the device takes none, one circuit.
+
+    Otherwise `run` would create a task for each circuit before it returns their ids, and an
+    interruption would lose all of them.
+    """
 
     @classmethod
     def accepts(cls, source: BackendV2 | str) -> bool:
@@ -23,10 +28,20 @@ class BraketProvider(GenericProvider):
         properties = self.backend._device.properties
         min_shots, max_shots = properties.service.shotsRange
         shots, max_runs = max(shots, min_shots), self.backend._max_program_set_executables
-        if max_runs is not None:
+        if max_runs is None:
+            max_runs = -(-shots // max_shots)
+        else:
             total = properties.action["braket.ir.openqasm.program_set"].maximumTotalShots
             max_runs = max(1, min(max_runs, total // min(shots, max_shots)))
         return divide_shots(self.name, shots, max_shots, max_runs)
+
+    def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
+        if isinstance(job._tasks, list):
+            return super().read_counts(job, run_count)
+        # The job's own `result` raises if one program of the set failed.
+        programs = self.wait_for_result(job, job._tasks.result)
+        runs = [getattr(program[0], "counts", {}) for program in programs]
+        return [{int(bits[::-1], 2): count for bits, count in run.items()} for run in runs]
 
     def find_job(self, tag: str, job_id: str | None, record: dict) -> Any | None:
         job = super().find_job(tag, job_id, record)

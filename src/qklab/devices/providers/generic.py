@@ -9,16 +9,19 @@ from qiskit.providers import BackendV2
 from qiskit.transpiler import generate_preset_pass_manager
 
 from qklab.devices.providers.base import (
+    DEFAULT_CIRCUITS_PER_JOB,
     MAX_SHOTS_PER_JOB,
     JobLimits,
     Provider,
     Pub,
     bind_pubs,
     divide_shots,
+    is_instance,
 )
 
 # `BackendV2` has no shot limit. AQT calls its own `MAX_SHOTS`, and IonQ `_max_shots`.
 _SHOT_LIMIT_NAMES = "max_shots", "MAX_SHOTS", "_max_shots"
+_IONQ_MAX_GATES, _IONQ_MAX_BYTES = 150_000, 10**7
 _NOT_FOUND = re.compile(r"not ?found|no such|unknown job|does not exist|\b404\b", re.IGNORECASE)
 
 
@@ -43,10 +46,15 @@ class GenericProvider(Provider):
         # IonQ's simulator states 1, since it returns probabilities.
         limits = [limit for limit in limits if isinstance(limit, int) and limit > 1]
         max_shots = min([MAX_SHOTS_PER_JOB, *limits])  # type: ignore[type-var]
-        return divide_shots(self.name, shots, max_shots or 1, backend.max_circuits)
+        max_runs = backend.max_circuits or DEFAULT_CIRCUITS_PER_JOB
+        if self.name.startswith("ionq") or is_instance(
+            backend, "qiskit_ionq.ionq_backend", "IonQBackend"
+        ):
+            max_runs = min(max_runs, _count_ionq_runs(circuit))
+        return divide_shots(self.name, shots, max_shots or 1, max_runs)
 
     def prepare_job(
-        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, batch: Any
+        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, seconds: float
     ) -> Callable[[], Any]:
         if "shots" in options:
             raise ValueError("sampler_options must not set shots: pass shots= to the kernel.")
@@ -55,14 +63,11 @@ class GenericProvider(Provider):
             # AQT wraps angles and IQM routes through its resonators, both on bound circuits.
             manager = generate_preset_pass_manager(0, backend, layout_method="trivial")
             circuits = manager.run(circuits, num_processes=1)
+        return lambda: backend.run(circuits, shots=shots, **options)
 
-        def submit_job() -> Any:
-            job = backend.run(circuits, shots=shots, **options)
-            if hasattr(backend, "restore_job"):  # AQT restores only a job that was persisted
-                job.persist()
-            return job
-
-        return submit_job
+    def persist_job(self, job: Any) -> None:
+        if hasattr(self.backend, "restore_job"):  # AQT restores only a job that was persisted
+            job.persist()
 
     def find_job(self, tag: str, job_id: str | None, record: dict) -> Any | None:
         if job_id is None or (retrieve_job := self._get_retriever()) is None:
@@ -82,3 +87,17 @@ class GenericProvider(Provider):
         if getattr(self.backend, "_use_default_calibration_set", True):
             return super()._get_calibration_id()
         return str(self.backend._calibration_set_id)  # IQM's name
+
+
+def _count_ionq_runs(circuit: QuantumCircuit) -> int:
+    """Return how many runs of `circuit` one of IonQ's requests takes."""
+    gates = [gate for gate in circuit.data if gate.name not in ("barrier", "measure")]
+    # An upper bound on the JSON of the gates, and of the circuit's name and registers.
+    size = sum(20 + 20 * len(gate.qubits) + 40 * len(gate.params) for gate in gates)
+    size += 500 + 50 * circuit.width()
+    if len(gates) > _IONQ_MAX_GATES or size > _IONQ_MAX_BYTES:
+        raise ValueError(
+            f"The circuit has {len(gates):,} gates in up to {size:,} bytes, and an IonQ job takes "
+            f"{_IONQ_MAX_GATES:,} in {_IONQ_MAX_BYTES:,}. Use a shallower feature map."
+        )
+    return min(_IONQ_MAX_GATES // max(1, len(gates)), _IONQ_MAX_BYTES // size)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ from qklab.utils.hashing import compute_digest
 MAX_INSTRUCTIONS_PER_QUBIT = 26_800_000
 MAX_TWO_QUBIT_GATES = 5_000_000
 MAX_JOB_SECONDS = 3 * 3600
+# The Open Plan's, which is the shortest. It applies if the service states none.
+DEFAULT_BATCH_SECONDS = 600
+# A batch's lifetime is wall time, which also covers compiling and loading its jobs.
+_WALL_TIME_FACTOR = 2
 # How long after its submission a job may still be missing from the service's listing.
 LISTING_TIMEOUT_SECONDS = 10.0
 _UNKEYED_OPTIONS = "environment", "max_execution_time", "default_shots"
@@ -35,10 +39,12 @@ def import_runtime(backend_name: str) -> Any:
 
 
 class IBMProvider(Provider):
-    """Sends a request's jobs in one `Batch`, twirled by default and tagged for recovery."""
+    """Sends jobs in as few batches as possible, twirled by default and tagged for recovery."""
 
     can_find_jobs = True
     reads_labels = False
+    _batch: Any = None
+    _batch_depth, _batch_seconds, _batch_deadline = 0, math.inf, 0.0
 
     @classmethod
     def accepts(cls, source: BackendV2 | str) -> bool:
@@ -64,11 +70,10 @@ class IBMProvider(Provider):
         is_default = reference.instance is None and reference.key == reference.format_1_key
         return self.name if is_default else reference
 
-    def list_options(self, sampler_options: dict) -> list[dict]:
-        twirling = sampler_options.get("twirling", {})
-        if "enable_gates" in twirling:
-            return [sampler_options]
-        return [sampler_options | {"twirling": twirling | {"enable_gates": True}}, sampler_options]
+    def resolve_options(self, sampler_options: dict) -> dict:
+        twirling = dict(sampler_options.get("twirling", {}))
+        twirling.setdefault("enable_gates", True)
+        return sampler_options | {"twirling": twirling}
 
     def select_keyed_options(self, options: dict) -> dict:
         ignored = _UNKEYED_OPTIONS if _is_twirled(options) else (*_UNKEYED_OPTIONS, "twirling")
@@ -107,15 +112,44 @@ class IBMProvider(Provider):
                 )
         return JobLimits(shots, 1, int(min(limit // amount for amount, limit in usage.values())))
 
-    def open_batch(self) -> AbstractContextManager[Any]:
-        # Entering the batch itself would also replace a session that the caller has open.
-        return closing(import_runtime(self.name).Batch(backend=self.backend))
+    @contextmanager
+    def share_batch(self) -> Iterator[None]:
+        self._batch_depth += 1
+        try:
+            yield
+        finally:
+            self._batch_depth -= 1
+            if not self._batch_depth:
+                self._close_batch()
 
-    def is_batch_open(self, batch: Any) -> bool:
-        return batch.status() not in ("Closed", "In progress, not accepting new jobs")
+    def _close_batch(self) -> None:
+        if (batch := vars(self).pop("_batch", None)) is not None:
+            batch.close()  # its queued jobs still run
+
+    def _select_mode(self, seconds: float) -> Any:
+        """Return a batch that outlives a job of `seconds`, or the backend if none would.
+
+        A batch fails its queued jobs when its lifetime ends.
+        """
+        seconds *= _WALL_TIME_FACTOR
+        if seconds <= self._batch_seconds and (
+            time.monotonic() + seconds > self._batch_deadline
+            or self._batch is None
+            or self._batch.status() in ("Closed", "In progress, not accepting new jobs")
+        ):
+            self._close_batch()
+            self._batch = import_runtime(self.name).Batch(backend=self.backend)
+            details = self._batch.details() or {}
+            limits = filter(None, map(details.get, ("max_time", "active_timeout")))
+            self._batch_seconds = min(limits, default=DEFAULT_BATCH_SECONDS)
+            self._batch_deadline = time.monotonic() + self._batch_seconds
+        if seconds > self._batch_seconds:
+            return self.backend
+        self._batch_deadline -= seconds
+        return self._batch
 
     def prepare_job(
-        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, batch: Any
+        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, seconds: float
     ) -> Callable[[], Any]:
         from qiskit_ibm_runtime import SamplerV2
         from qiskit_ibm_runtime.utils.validations import validate_isa_circuits
@@ -128,19 +162,19 @@ class IBMProvider(Provider):
             division = dict(zip(names, _divide_twirled_shots(shots, options), strict=True))
             options["twirling"] = options["twirling"] | division
         validate_isa_circuits([circuit for circuit, _ in pubs], self.backend.target)
-        sampler = SamplerV2(batch, options=options)
+        sampler = SamplerV2(self._select_mode(seconds), options=options)
         return lambda: sampler.run(list(pubs), shots=shots)
 
     def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
         histograms: list[Histogram] = []
-        for pub_result in job.result():
+        for pub_result in self.wait_for_result(job):
             array = pub_result.join_data().array  # of shape (..., shot, big-endian byte)
             runs = np.ascontiguousarray(array).view(f"V{array.shape[-1]}")
             for shots in runs.reshape(-1, array.shape[-2]):
                 outcomes, counts = np.unique(shots, return_counts=True)
                 integers = map(int.from_bytes, outcomes.tolist())
                 histograms.append(dict(zip(integers, counts.tolist(), strict=True)))
-        return histograms
+        return histograms if len(histograms) == run_count else [{}] * run_count
 
     def find_job(self, tag: str, job_id: str | None, record: dict) -> Any | None:
         service, instance = self.backend.service, str(record.get("instance", ""))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -19,22 +20,19 @@ from qklab.devices.providers.base import (
     Pub,
     is_instance,
 )
-from qklab.devices.providers.distributions import (
-    apply_readout,
-    has_independent_readout,
-    list_readout_matrices,
-    save_probabilities,
-)
 from qklab.devices.providers.ibm import import_runtime
-from qklab.devices.providers.inspection import has_connection, may_hold_secret
+from qklab.simulation.base import UnsupportedError
+from qklab.simulation.noise.models import OutcomeModel
 from qklab.storage.counts import Histogram
 from qklab.utils.cache import get_cached
 from qklab.utils.hashing import compute_digest
+from qklab.utils.seeds import derive_seed
 from qklab.utils.threads import get_thread_count
 
 _AER = "qiskit_aer.backends.aerbackend", "AerBackend"
 _AER_SIMULATOR = "qiskit_aer", "AerSimulator"
 _BASIC = "qiskit.providers.basic_provider", "BasicSimulator"
+SIMULATOR_CLASSES = _AER, IBM_FAKE, GENERIC_FAKE, _BASIC
 # Above this, a fake device's whole noise model takes too long to build and to hash.
 _MAX_WHOLE_MODEL_QUBITS = 30
 _MAX_STATEVECTOR_QUBITS = 28
@@ -84,6 +82,18 @@ def _count_used_qubits(circuit: QuantumCircuit) -> int:
     return len({qubit for gate in circuit.data if gate.name != "barrier" for qubit in gate.qubits})
 
 
+def _save_probabilities(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Return a copy that saves the measured qubits' probabilities instead of measuring them."""
+    from qiskit_aer.library import SaveProbabilities
+
+    qubits = {gate.clbits[0]: gate.qubits[0] for gate in circuit.data if gate.name == "measure"}
+    unmeasured = circuit.copy()
+    # A barrier may span a whole device.
+    unmeasured.data = [gate for gate in circuit.data if gate.name not in ("measure", "barrier")]
+    unmeasured.append(SaveProbabilities(len(qubits)), [qubits[bit] for bit in circuit.clbits])
+    return unmeasured
+
+
 class LocalProvider(Provider):
     """Runs a job in this process when it is submitted. `options` holds its `seed_simulator`."""
 
@@ -95,15 +105,16 @@ class LocalProvider(Provider):
             return source == "aer" or (
                 source.startswith("fake_") and bool(_load_fake_backend(source))
             )
-        kinds = _AER, IBM_FAKE, GENERIC_FAKE, _BASIC
-        if not any(is_instance(source, *kind) for kind in kinds):
+        if not any(is_instance(source, *kind) for kind in SIMULATOR_CLASSES):
             return False
         # A subclass may keep a simulator's target and send its jobs to a paid service.
-        return base.has_original_run_method(source, kinds) or not has_connection(source)
+        is_declared_local = getattr(source, "is_remote", None) is False
+        return is_declared_local or base.has_original_run_method(source, SIMULATOR_CLASSES)
 
     def __init__(self, source: Any) -> None:
-        self.source = source
-        self.name = (self.backend if isinstance(source, str) else source).name
+        super().__init__(source)
+        if isinstance(source, str):
+            self.name = self.backend.name
 
     def connect(self) -> BackendV2:
         if isinstance(self.source, BackendReference):
@@ -185,10 +196,13 @@ class LocalProvider(Provider):
         )
 
     def strip_credentials(self) -> Any:
-        return self.get_reference() if may_hold_secret(self.backend) else self.source
+        """A user's subclass could hold a credential, unless it is declared to be local."""
+        is_qiskit_class = type(self.backend).__module__.startswith("qiskit")
+        is_declared_local = getattr(self.backend, "is_remote", None) is False
+        return self.source if is_qiskit_class or is_declared_local else self.get_reference()
 
-    def list_options(self, sampler_options: dict) -> list[dict]:
-        return [{}]  # ignored, so that a fake device can stand in for a real one
+    def resolve_options(self, sampler_options: dict) -> dict:
+        return {}  # ignored, so that a fake device can stand in for a real one
 
     def get_limits(
         self, circuit: QuantumCircuit, shots: int, seconds_per_shot: float, options: dict
@@ -197,7 +211,7 @@ class LocalProvider(Provider):
         return base.divide_shots(self.name, shots, base.MAX_SHOTS_PER_JOB, max_circuits)
 
     def prepare_job(
-        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, batch: Any
+        self, pubs: Sequence[Pub], shots: int, tag: str, options: dict, seconds: float
     ) -> Callable[[], Any]:
         (template, values), *other_pubs = pubs
         options = options | {"shots": shots}
@@ -223,21 +237,23 @@ class LocalProvider(Provider):
 
     def run_pubs(self, pubs: Sequence[Pub], shots: int, seed: int) -> list[Histogram]:
         """Run one job. Each run's shots depend on `seed` and on its index in the job."""
-        job = self.prepare_job(pubs, shots, "", {"seed_simulator": seed}, None)()
+        job = self.prepare_job(pubs, shots, "", {"seed_simulator": seed}, 0)()
         return self.read_counts(job, sum(len(values) for _, values in pubs))
 
     def sample_runs(
-        self, pubs: Sequence[Pub], shots: int, seed: int, ids: np.ndarray
+        self, pubs: Sequence[Pub], key: str, shots: int, seed: int, ids: np.ndarray
     ) -> list[Histogram]:
         """Return counts that depend only on `seed` and on each run's id.
 
-        Aer seeds a run by its index, so for a narrow circuit it gives the distributions, and the
-        shots are drawn here. Otherwise each run is a job of its own.
+        Aer seeds a run by its index, so the shots of a narrow circuit, whose digest is `key`, are
+        drawn here from its exact distributions. Otherwise each run is a job of its own.
         """
+        seed = derive_seed(seed, key)
         generators = [np.random.default_rng([seed, run_id]) for run_id in ids.tolist()]
-        if (distributions := self._compute_distributions(pubs, shots)) is not None:
+        if (distributions := self._compute_distributions(pubs, key, shots)) is not None:
+            weights = distributions.round(12).clip(0)  # the last digits depend on the threads
             draws = [
-                g.multinomial(shots, p) for g, p in zip(generators, distributions, strict=True)
+                g.multinomial(shots, w / w.sum()) for g, w in zip(generators, weights, strict=True)
             ]
             return [{k: int(counts[k]) for k in counts.nonzero()[0].tolist()} for counts in draws]
         runs = [(circuit, row[None]) for circuit, values in pubs for row in values]
@@ -246,44 +262,38 @@ class LocalProvider(Provider):
             for run, generator in zip(runs, generators, strict=True)
         ]
 
-    def _compute_distributions(self, pubs: Sequence[Pub], shots: int) -> list[np.ndarray] | None:
+    def _compute_distributions(
+        self, pubs: Sequence[Pub], key: str, shots: int
+    ) -> np.ndarray | None:
         """Return each run's outcome probabilities, or `None` if Aer has to draw the shots."""
-        circuits = [circuit for circuit, _ in pubs]
+        (template, values), *_ = pubs
         if getattr(self.backend.options, "method", None) not in (None, "automatic"):
             return None
-        if self._can_restrict_noise:
-            noise, options = self.get_noise_model(circuits), {"method": "density_matrix"}
-            width = max(map(_count_used_qubits, circuits))
-            if 2**width > max(shots, 256):  # one trajectory for each shot is then faster
-                return None
-        elif self.is_noiseless:
-            noise, options, width = None, {}, circuits[0].num_clbits
-        else:
-            return None
-        if width > _MAX_DISTRIBUTION_QUBITS or not has_independent_readout(noise):
-            return None
-        saving_pubs = [(save_probabilities(circuit), values) for circuit, values in pubs]
-        result = self._get_result(self.prepare_job(saving_pubs, shots, "", options, None)())
-        experiments = iter(result.results)
-        return [
-            apply_readout(next(experiments).data.probabilities, matrices)
-            for circuit, values in pubs
-            for matrices in [list_readout_matrices(circuit, noise)] * len(values)
-        ]
+        if self.is_noiseless and template.num_clbits <= _MAX_DISTRIBUTION_QUBITS:
+            saving_pubs = [(_save_probabilities(circuit), values) for circuit, values in pubs]
+            result = self.wait_for_result(self.prepare_job(saving_pubs, shots, "", {}, 0)())
+            return np.array([experiment.data.probabilities for experiment in result.results])
+        # On more qubits, Aer's one trajectory for each shot is faster than a density matrix.
+        is_narrow = 2 ** _count_used_qubits(template) <= max(shots, 256)
+        if self._can_restrict_noise and template.num_parameters and is_narrow:
+            with suppress(UnsupportedError):
+                return get_cached(
+                    ("outcomes", key),
+                    lambda: OutcomeModel(template, self.get_noise_model([template])),
+                ).compute_distributions(values)
+        return None
 
-    def _get_result(self, job: Any) -> Any:
-        result = job.result()
-        if not result.success:
+    def wait_for_result(self, job: Any, get_result: Callable[[], Any] | None = None) -> Any:
+        if not (result := job.result()).success:
             raise RuntimeError(f"{self.name} failed: {result.status}")
         return result
 
     def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
-        result = self._get_result(job)
         if not self.has_original_run_method():
             return super().read_counts(job, run_count)
         return [
             {int(outcome, 16): count for outcome, count in experiment.data.counts.items()}
-            for experiment in result.results
+            for experiment in self.wait_for_result(job).results
         ]
 
     def compute_format_1_key(self) -> str:

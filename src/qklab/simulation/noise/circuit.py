@@ -6,10 +6,11 @@ probability is tr(Eρ). Both run in the statevector simulator as vectors on twic
 qubit k is bits 2k and 2k + 1.
 """
 
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-from qiskit.circuit import Gate, Instruction, QuantumCircuit
+from qiskit.circuit import Gate, Instruction, Parameter, QuantumCircuit
 from qiskit.quantum_info import SuperOp
 
 from qklab.circuits.keys import KeyedCircuit
@@ -23,18 +24,6 @@ _SYMMETRIC_GATES = {"rx", "rz", "p", "u1", "rxx", "ryy", "rzz", "rzx", "crx", "c
 _SYMMETRIC_GATES |= {"sx", "sxdg", "s", "sdg", "t", "tdg"}
 _ERROR_GATES = {"id", "x", "y", "z", "pauli", "reset", "kraus", "unitary"}
 type Step = tuple[Instruction, tuple[int, ...]]
-
-
-class Transpiled(Protocol):
-    """A `circuit` and its transpiled `template`, which is `None` if it has to be bound first."""
-
-    circuit: QuantumCircuit
-
-    @property
-    def key(self) -> str: ...
-
-    @property
-    def template(self) -> QuantumCircuit | None: ...
 
 
 class _LinearMap(Gate):
@@ -114,19 +103,27 @@ class VectorFunction:
 
 
 class NoisyCircuit:
-    """A transpiled circuit with noise inserted. Its first `row_width` parameters are one row's."""
+    """A transpiled circuit with noise inserted, cut at the barrier whose label is `midpoint`.
 
-    def __init__(self, transpiled: Transpiled, noise: Any, row_width: int) -> None:
+    A row of values has the `parameters` in their order, and the first `row_width` belong to ρ.
+    """
+
+    def __init__(
+        self,
+        template: QuantumCircuit,
+        noise: Any,
+        parameters: Iterable[Parameter],
+        row_width: int,
+        midpoint: str = MIDPOINT_LABEL,
+    ) -> None:
         from qiskit_aer.utils import insert_noise
 
-        if transpiled.template is None:
-            raise UnsupportedError("a circuit that exists only once it is bound")
-        self.row_width = row_width
-        self.parameter_indices = {p.name: k for k, p in enumerate(transpiled.circuit.parameters)}
+        self.row_width, self.midpoint = row_width, midpoint
+        self.parameter_indices = {p.name: k for k, p in enumerate(parameters)}
         self.preparation: list[Step] = []
         self.measurement: list[Step] = []
         self.measured_qubits: dict[int, int] = {}  # by clbit
-        self._split_at_midpoint(insert_noise(transpiled.template, noise))
+        self._split_at_midpoint(insert_noise(template, noise))
         wires = {wire for _, wires in self.preparation + self.measurement for wire in wires}
         self.qubits = sorted(wires.union(self.measured_qubits.values()))
         if len(self.qubits) > _MAX_QUBITS:
@@ -145,7 +142,7 @@ class NoisyCircuit:
             wires = tuple(circuit.find_bit(qubit).index for qubit in gate.qubits)
             is_noise = not isinstance(gate.operation, Gate)
             if gate.name == "barrier":
-                past_midpoint.update(wires if gate.label == MIDPOINT_LABEL else ())
+                past_midpoint.update(wires if gate.label == self.midpoint else ())
             elif gate.name == "measure":
                 self.measured_qubits[circuit.find_bit(gate.clbits[0]).index] = wires[0]
             elif gate.name == "delay" or (gate.label and not is_noise):

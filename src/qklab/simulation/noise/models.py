@@ -1,6 +1,9 @@
 """Outcome probabilities of a `NoisyCircuit`, at one simulation a row instead of one a circuit."""
 
+from typing import Any
+
 import numpy as np
+from qiskit.circuit import QuantumCircuit
 
 from qklab.simulation.base import UnsupportedError
 from qklab.simulation.noise.circuit import NoisyCircuit
@@ -84,3 +87,14 @@ class BasisModel:
                         tensor = tensor.reshape(len(tensor), -1, tensor.shape[-1])
                     probabilities[row, indices] = tensor[..., 0].real.clip(0)
         return probabilities
+
+
+class OutcomeModel(BasisModel):
+    """The probabilities of all outcomes of any measured circuit, at one simulation a run."""
+
+    def __init__(self, template: QuantumCircuit, noise: Any) -> None:
+        parameters = template.parameters
+        super().__init__(NoisyCircuit(template, noise, parameters, len(parameters), midpoint=""))
+
+    def compute_distributions(self, values: np.ndarray) -> np.ndarray:
+        return self.compute_probabilities(values, np.empty((1, 0)))[:, 0]
