@@ -1,6 +1,6 @@
 """The store and the export that commit 13c7a80 wrote, by running `PROGRAMS` on a mock IBM device.
 
-The fixtures are never generated again.
+It ran `default_map` with its default scale, which was 1. The fixtures are never generated again.
 """
 
 import json
@@ -81,7 +81,7 @@ PROGRAMS = {
     "swap": create_program(FidelityKernel, ry_map, test="swap"),
     "amplitude": create_program(FidelityKernel, qklab.amplitude_map),
     "custom_gates": create_program(FidelityKernel, build_custom_map()),
-    "default_map": create_program(FidelityKernel),
+    "default_map": create_program(FidelityKernel, scale=1.0),
     "randomized": create_program(RandomizedKernel, ry_map),
     "haar": create_program(RandomizedKernel, ry_map, bases="haar", n_bases=4),
     "projected": create_program(ProjectedKernel, qklab.iqp_map(2, 1), mitigate=True),

@@ -128,14 +128,15 @@ def test_ionq_failed_job_stays_charged(ionq, tmp_path):
 
 
 def test_ionq_requests_keep_to_the_limits_on_gates_and_bytes(ionq, tmp_path):
-    rows = np.random.default_rng(0).normal(size=(64, 6))
-    kernel = FidelityKernel(iqp_map(6, 2), backend=Device(ionq.open_backend(), 10**7, tmp_path))
+    rows = np.random.default_rng(0).normal(size=(24, 6))
+    kernel = FidelityKernel(iqp_map(6, 14), backend=Device(ionq.open_backend(), 10**7, tmp_path))
     ionq.is_reachable = False
     with pytest.raises(KeyboardInterrupt):
         kernel.set_params(mitigate=False)(rows)
     jobs = [job["input"]["circuits"] for job in ionq.jobs.values()]
-    assert (len(jobs), sum(map(len, jobs))) == (2, 64 * 63 // 2)
-    assert max(sum(len(entry["circuit"]) for entry in job) for job in jobs) <= 150_000
+    gate_counts = [sum(len(entry["circuit"]) for entry in job) for job in jobs]
+    assert sum(map(len, jobs)) == 24 * 23 // 2
+    assert max(gate_counts) <= 150_000 < sum(gate_counts)
     assert max(ionq.request_sizes) <= 10**7
 
 
@@ -196,9 +197,9 @@ def test_braket_program_set_with_a_failed_program_keeps_the_others(monkeypatch, 
 
 def test_iqm_wait_outlasts_the_clients_timeout(monkeypatch, tmp_path):
     backend = open_iqm()
-    from iqm.qiskit_iqm.iqm_job import APITimeoutError
+    from iqm.qiskit_iqm.iqm_job import OperationTimeoutError
 
-    run, timeouts = backend.run, [APITimeoutError("The job didn't finish in 10800 seconds.")]
+    run, timeouts = backend.run, [OperationTimeoutError("The job didn't finish in 10800 seconds.")]
 
     def run_after_queue(*arguments, **keywords):
         job = run(*arguments, **keywords)
