@@ -43,6 +43,7 @@ class Domains:
     X: np.ndarray
     y: np.ndarray
     sample_domain: np.ndarray
+    target_indices: np.ndarray | None = None  # in the target's table; `None` for fresh draws
 
     @property
     def source(self) -> np.ndarray:
@@ -70,14 +71,14 @@ def embedded_domains(name: str, rows: int, seed: int, root: Path = Path()) -> Do
         return _stack_domains(
             (X[:half], y[:half]), (X[half:] @ [[cos, sin], [-sin, cos]], y[half:])
         )
-    X, y = _sample_digits(load_digits(return_X_y=True), rows, rng)
+    X, y, indices = _sample_digits(load_digits(return_X_y=True), rows, rng)
     if name == "digits-background":
-        return _stack_domains((X[:half], y[:half]), (X[half:] + rng.uniform(size=64), y[half:]))
+        target = X[half:] + rng.uniform(size=64), y[half:]
+        return _stack_domains((X[:half], y[:half]), target, indices[half:])
     if name == "digits-mnist":
         table = np.loadtxt(root / MNIST_SAMPLE, int, delimiter=",", skiprows=1)
-        return _stack_domains(
-            (X[:half], y[:half]), _sample_digits((table[:, :-1], table[:, -1]), rows - half, rng)
-        )
+        images, labels, indices = _sample_digits((table[:, :-1], table[:, -1]), rows - half, rng)
+        return _stack_domains((X[:half], y[:half]), (images, labels), indices)
     raise ValueError(f"name must be digits-mnist, digits-background or moons, not {name!r}.")
 
 
@@ -85,7 +86,8 @@ def load_benchmark_domains(pair: str) -> Domains:
     """Load a pair of `BENCHMARKS`, preprocessed as in Long et al. (2013)."""
     if not any(pair in pairs for pairs in BENCHMARKS.values()):
         raise ValueError(f"{pair!r} is not a pair of the benchmarks {', '.join(BENCHMARKS)}.")
-    return _stack_domains(*map(_load_domain, pair.split("-")))
+    source, target = map(_load_domain, pair.split("-"))
+    return _stack_domains(source, target)
 
 
 def get_domain_path(domain: str) -> Path:
@@ -108,15 +110,15 @@ def _load_domain(domain: str) -> LabelledRows:
         return normalize(arrays[f"X{suffix}"][:]), arrays[f"Y{suffix}"][0]
 
 
-def _sample_digits(digits: LabelledRows, rows: int, rng: np.random.Generator) -> LabelledRows:
+def _sample_digits(digits: LabelledRows, rows: int, rng: np.random.Generator) -> tuple:
     X, y = digits
     if rows > len(X):
         raise ValueError(f"rows={rows:,} exceeds the number of available digits ({len(X):,}).")
     indices = rng.choice(len(X), rows, replace=False)
-    return X[indices] / 16, y[indices]
+    return X[indices] / 16, y[indices], indices
 
 
-def _stack_domains(source: LabelledRows, target: LabelledRows) -> Domains:
+def _stack_domains(source: LabelledRows, target: LabelledRows, *indices: np.ndarray) -> Domains:
     sample_domain = np.repeat([1, -1], [len(source[1]), len(target[1])])
     labels = np.append(source[1], target[1]).astype(int)
-    return Domains(np.vstack([source[0], target[0]]), labels, sample_domain)
+    return Domains(np.vstack([source[0], target[0]]), labels, sample_domain, *indices)
