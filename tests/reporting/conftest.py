@@ -1,40 +1,99 @@
 import json
 import shutil
+from contextlib import suppress
 
+import matplotlib.pyplot as plt
 import pytest
+import seaborn as sns
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from ruamel.yaml import YAML
 from support import ROOT
 
-from qklab.reporting.results import Results
-from qklab.study.pipeline.results import read_table, write_table
+from qklab.reporting import Figures, export_report
+from qklab.study import read_table
 
 
-class ResultsCopy:
-    """A writable copy of the committed `quick` results."""
+class StudyCopy:
+    """A study with the committed `quick` tables, whose notebooks run in this process."""
 
-    def __init__(self, directory):
-        generated = shutil.ignore_patterns("figures", "tables", "*.html")
-        self.directory = shutil.copytree(ROOT / "results/quick", directory, ignore=generated)
+    def __init__(self, root):
+        self.root, self.directory = root, root / "results/quick"
+        generated = shutil.ignore_patterns("figures", "tables", "*.html", "*.parquet")
+        shutil.copytree(ROOT / "results/quick", self.directory, ignore=generated)
+        self.params = YAML(typ="safe").load(ROOT / "params.yaml") | {"profile": "quick"}
+        self.methods = self.params["kernels"]["methods"]
 
-    def open(self):
-        return Results(self.directory)
+    def read(self, name):
+        return read_table(self.directory / f"{name}.csv")
 
     def change(self, name, function):
-        path = self.directory / f"{name}.csv"
-        write_table(function(read_table(path)), path)
+        function(self.read(name)).to_csv(self.directory / f"{name}.csv", index=False)
 
     def disable(self, *studies):
         for study in studies:
-            (self.directory / study / "provenance.json").write_text(json.dumps({"enabled": False}))
-            for path in (self.directory / study).glob("*.csv"):
-                path.write_text("dataset,method\n")
+            self.params["quick"][study]["enabled"] = False
 
-    def set_label(self, method, label):
-        self.change(
-            "anomaly/methods",
-            lambda rows: rows.assign(label=[label if b == method else None for b in rows["base"]]),
-        )
+    def write_params(self):
+        YAML().dump(self.params, self.root / "params.yaml")
+
+    def run(self, name, select_cell=lambda source, tags: True):
+        """Run the selected cells of a notebook. Return it with its outputs, and its variables."""
+        self.write_params()
+        notebook = json.loads((ROOT / f"notebooks/{name}.ipynb").read_bytes())
+        variables, cells = {}, notebook["cells"]
+        for cell in cells:
+            cell["source"] = "".join(cell["source"])
+        cells[:] = [c for c in cells if select_cell(c["source"], c["metadata"].get("tags", []))]
+        with plt.rc_context(), suppress(SystemExit):
+            for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+                with capture_output(stdout=False, stderr=False) as captured:
+                    exec(cell["source"], variables)
+                cell["outputs"] = [{"data": output.data} for output in captured.outputs]
+        return notebook, variables
+
+    def render_report(self, only=None):
+        """Return the page. With `only`, delete the other studies' cells as `qklab init` does."""
+
+        def select_cell(_, tags):
+            studies = [tag for tag in tags if tag.startswith("study:")]
+            return only is None or not studies or f"study:{only}" in studies
+
+        notebook, _ = self.run("50_report", select_cell)
+        (self.root / "report.ipynb").write_text(json.dumps(notebook))
+        export_report(self.root / "report.ipynb", self.directory / "report.html")
+        return (self.directory / "report.html").read_text("utf-8")
 
 
 @pytest.fixture
-def results(tmp_path):
-    return ResultsCopy(tmp_path / "results/quick")
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A figure notebook replaces this method.
+    monkeypatch.setattr(sns.FacetGrid, "tight_layout", sns.FacetGrid.tight_layout)
+    plt.switch_backend("agg")
+    InteractiveShell.instance()
+    yield StudyCopy(tmp_path)
+    InteractiveShell.clear_instance()
+    plt.close("all")
+
+
+@pytest.fixture
+def draw(study, monkeypatch):
+    """Return a function that gives a notebook's named figures, or all, without writing a file."""
+
+    def draw_figures(notebook, *names):
+        figures = {}
+
+        def record_figure(self, figure, name):
+            figures[name] = figure
+
+        def select_cell(source, _):
+            is_figure = "figures.save(grid" in source
+            return not (names and is_figure) or any(f'"{name}"' in source for name in names)
+
+        monkeypatch.setattr(Figures, "_write_files", record_figure)
+        monkeypatch.setattr("qklab.reporting.figures.Image", lambda *_, **__: None)
+        study.run(notebook, select_cell)
+        return figures
+
+    return draw_figures

@@ -1,86 +1,171 @@
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
+import seaborn as sns
 from matplotlib.text import Text
 from scipy import stats
+from sklearn.svm import OneClassSVM
+from support import ROOT
 
-from qklab.reporting import plot_figures
-from qklab.reporting.figures import anomaly
-from qklab.reporting.tables import build_tables
+from qklab import reporting
+from qklab.study import open_study
 
-
-def test_main_figure_shows_paired_interval(results):
-    stored = results.open()
-    runs = stored.read("anomaly/runs").query("central and source == 'table'")
-    scores = runs.pivot(index="seed", columns="method", values="ap")
-    expected = stats.ttest_rel(scores["swap"], scores["rbf"]).confidence_interval()
-    axes = dict(anomaly.list_plots(stored))["main"]().axes[0]
-    index = [label.get_text() for label in axes.get_yticklabels()].index("Swap test")
-    (line,) = (line for line in axes.lines if list(line.get_ydata()) == [index, index])
-    np.testing.assert_allclose(line.get_xdata(), expected, atol=1e-5)
+NOTEBOOKS = {
+    "anomaly": "14_figures",
+    "adaptation": "21_adaptation_figures",
+    "noise": "31_noise_figures",
+    "benchmark": "41_benchmark_figures",
+}
 
 
-@pytest.mark.parametrize("label", [r"_$\frac{$ <b>", r"=$x^2$ \$"])
-def test_user_label_is_not_parsed(results, label):
-    results.set_label("inversion", label)
-    plots = dict(anomaly.list_plots(results.open()))
-    for name in ("main", "shots"):
-        figure = plots[name]()
-        figure.draw_without_rendering()
-        # Matplotlib shows each \$ as $.
-        texts = [text.get_text().replace(r"\$", "$") for text in figure.findobj(Text)]
-        assert label in [text.lstrip("\N{ZERO WIDTH SPACE}") for text in texts]
+def get_curves(axes):
+    return {line.get_label(): line.get_xydata() for line in axes.lines}
 
 
-def test_feature_curve_includes_wide_runs(results):
-    def add_wide_runs(runs):
-        is_wide = (runs["method"] == "rbf") & (runs["n_features"] > 10)
-        runs = runs[(runs["method"] != "inversion") | (runs["n_features"] <= 10)]
-        wide = runs.loc[is_wide].assign(method="inversion", max_bond_dimension=16)
-        return runs.merge(wide, "outer")
-
-    results.change("anomaly/runs", add_wide_runs)
-    axes = dict(anomaly.list_plots(results.open()))["ap_by_features"]().axes[0]
-    widths = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
-    assert widths["Inversion test"] == widths["RBF"]
-    assert max(widths["RBF"]) > 10
+def test_main_figure_shows_stored_interval(study, draw):
+    row = study.read("anomaly/comparisons").query("method == 'swap'").iloc[0]
+    axes = next(a for a in draw("14_figures", "main")["main"].axes if a.get_title() == row.dataset)
+    lines = [line for line in axes.lines if line.get_ydata()[0] == "Swap test vs RBF"]
+    assert [list(line.get_xdata()) for line in lines] == [[row.low, row.high], [row.difference]]
 
 
-def test_results_without_sweeps_have_no_sweep_figures(results):
-    assert {"bandwidth", "shots"} <= dict(anomaly.list_plots(results.open())).keys()
-    results.change("anomaly/sweeps", lambda sweeps: sweeps[:0])
-    assert not {"bandwidth", "shots"} & dict(anomaly.list_plots(results.open())).keys()
+def test_score_band_is_stored_interval(study, draw):
+    study.change("anomaly/summary", lambda rows: rows.assign(ap_low=0.125, ap_high=0.875))
+    axes = draw("14_figures", "scores_by_size")["scores_by_size"].axes[0]
+    assert {y for band in axes.collections for _, y in band.get_paths()[0].vertices} == {
+        0.125,
+        0.875,
+    }
 
 
-def test_figures_are_reproducible_and_removed_with_study(results):
-    (path,) = plot_figures(results.directory, "training")
-    content = path.with_suffix(".pdf").read_bytes()
-    plot_figures(results.directory, "training")
-    assert path.with_suffix(".pdf").read_bytes() == content
-    results.disable("training")
-    assert plot_figures(results.directory, "training") == []
-    assert list(path.parent.iterdir()) == []
+def test_seed_interval_is_geometric_on_request():
+    runs = pd.DataFrame({"method": "a", "error": [1.0, 3.0, 20.0]})
+    summary = reporting.summarize_seeds(runs, ["method"], "error", is_geometric=True)
+    expected = np.exp(stats.ttest_1samp(np.log(runs["error"]), 0).confidence_interval())
+    np.testing.assert_allclose(summary[["error_low", "error_high"]].iloc[0], expected)
 
 
-def test_plot_figures_rejects_unknown_study(results):
-    with pytest.raises(ValueError, match="study='anomalies' is not one of anomaly"):
-        plot_figures(results.directory, "anomalies")
+def test_qubit_axis_counts_qubits(study, draw):
+    study.change("anomaly/summary", lambda rows: rows.assign(n_qubits=3 * rows["n_qubits"]))
+    axes = draw("14_figures", "scores_by_qubits")["scores_by_qubits"].axes[0]
+    assert axes.get_xlabel() == "Qubits"
+    assert list(get_curves(axes)["Inversion test"][:, 0]) == [6, 12, 18, 24]
 
 
 @pytest.mark.parametrize(
-    "query",
+    ("label", "expected"),
     [
-        "seed == 0 and method in ['inversion', 'rbf']",
-        "method == 'isolation_forest'",
-        "central and method in ['vs_inversion_max', 'vs_rbf_max']",
+        (r"_$\frac{$ <b>", "\N{ZERO WIDTH SPACE}" + r"_\$\frac{\$ <b>"),
+        (r"$\chi^2$ map", r"$\chi^2$ map"),
     ],
 )
-def test_small_study_has_figures_and_tables(results, query):
-    results.disable("noise", "adaptation", "benchmark", "training")
-    names = set(results.open().read("anomaly/runs").query(query)["method"])
-    for table in ("runs", "timings", "sweeps"):
-        results.change(f"anomaly/{table}", lambda rows: rows.query(query))
-    for table in ("methods", "comparisons", "differences", "wide"):
-        results.change(f"anomaly/{table}", lambda rows: rows[rows["method"].isin(names)])
-    figures = {name: plot() for name, plot in anomaly.list_plots(results.open())}
+def test_label_comes_from_params_and_may_hold_mathematics(study, draw, label, expected):
+    study.methods["inversion"]["label"] = label
+    figure = draw("14_figures", "scores_by_qubits")["scores_by_qubits"]
+    assert figure.legends[0].texts[0].get_text() == expected
+
+
+def test_results_without_sweeps_have_no_sweep_figures(study, draw):
+    assert {"bandwidth", "shots"} <= draw("14_figures", "shots").keys()
+    for name in ("anomaly/sweeps", "anomaly/sweep_summary"):
+        study.change(name, lambda rows: rows[:0])
+    assert draw("14_figures", "shots", "concentration") == {}
+
+
+def test_sweep_of_text_values_has_a_figure(study, draw):
+    def set_candidates(rows):
+        rows = rows.query("setting == 'shots'")
+        return rows.assign(setting=r"map $\a$", candidate="$^$" + rows["candidate"], value=np.nan)
+
+    study.change("anomaly/sweep_summary", set_candidates)
+    assert len(draw("14_figures", "shots")["sweep_0"].axes[0].get_xticks()) == 3
+
+
+@pytest.mark.parametrize(
+    "names", [["inversion", "rbf"], ["isolation_forest"], ["vs_inversion_max", "vs_rbf_max"]]
+)
+def test_few_methods_and_one_seed_leave_no_panel_empty(study, draw, names):
+    for path in (study.directory / "anomaly").glob("*.csv"):
+        study.change(f"anomaly/{path.stem}", lambda rows: rows[rows["method"].isin(names)])
+    study.change("anomaly/timings", lambda rows: rows.query("seed == 0"))
+    figures = draw("14_figures")
     assert ("main" in figures) == (len(names) > 1)
-    assert len(set(map(str, build_tables(results.open())["anomaly_ap"]["Method"]))) == len(names)
+    assert "scores_by_size" in figures
+    assert all(axes.lines for figure in figures.values() for axes in figure.axes)
+    study.render_report("anomaly")
+    assert study.read("tables/anomaly_ap")["Method"].nunique() == len(names)
+
+
+def test_save_applies_size_and_font_and_removes_empty_panels(study):
+    study.write_params()
+    figures = reporting.Figures(open_study(), "noise")
+    rows = figures.read("error").query("method == 'swap' or n_qubits == 3")
+    grid = sns.FacetGrid(rows.query("method in ['swap', 'design']"), row="method", col="n_qubits")
+    grid.map_dataframe(figures.plot_seed_means, x="total_shots", y="error")
+    figures.save(grid, "v1.2", size=(3.4, 3), fontsize=5, fontfamily="serif")
+    assert len(grid.figure.axes) == 3
+    fonts = {(text.get_size(), *text.get_family()) for text in grid.figure.findobj(Text)}
+    assert fonts == {(5, "serif")}
+    assert b"/MediaBox [ 0 0 244.8 216 ]" in (figures.directory / "figures/v1.2.pdf").read_bytes()
+
+
+def test_figures_are_reproducible_and_removed_with_study(study):
+    def run_notebook():
+        study.run("31_noise_figures", lambda s, _: "figures.save(grid" not in s or '"cost"' in s)
+        return {path.name: path.read_bytes() for path in study.directory.glob("noise/figures/*")}
+
+    first = run_notebook()
+    assert first.keys() == {"cost.pdf", "cost.png"}
+    assert run_notebook() == first
+    study.disable("noise")
+    assert run_notebook() == {}
+
+
+def test_missing_results_name_the_command(study):
+    study.params["profile"] = "paper"
+    with pytest.raises(ValueError, match=r"`(make|dvc|qklab) \w+"):
+        study.run("41_benchmark_figures")
+
+
+def test_import_changes_no_matplotlib_setting():
+    script = (
+        "import matplotlib.pyplot as plt; plt.switch_backend('agg'); before = dict(plt.rcParams)\n"
+        "from qklab.reporting import *\n"
+        "assert dict(plt.rcParams) == before"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_exploration_plots_have_a_panel_for_each_entry():
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    figures = [
+        reporting.plot_matrices({"a": np.eye(2), "b": np.eye(3)}),
+        reporting.plot_boundaries({"a": OneClassSVM(), "b": OneClassSVM()}, rows, rows + 3),
+        reporting.plot_domains({"a": rows, "b": -rows}, rows[:, 0] > 0),
+    ]
+    assert all([axes.get_title() for axes in figure.axes[:2]] == ["a", "b"] for figure in figures)
+    assert list(reporting.plot_loss_curve([3, 1]).axes[0].lines[0].get_ydata()) == [3, 1]
+
+
+def test_plot_figures_takes_a_path_as_text(study):
+    study.write_params()
+    (study.root / "notebooks").symlink_to(ROOT / "notebooks")
+    paths = reporting.plot_figures("results/quick", "benchmark")
+    assert [path.name for path in paths] == ["ranks.png", "shift.png"]
+    with pytest.raises(ValueError, match="study='anomalies' is not one of adaptation, anomaly"):
+        reporting.plot_figures("results/quick", "anomalies")
+
+
+@pytest.mark.slow
+def test_report_embeds_every_figure_and_table(study):
+    for notebook in NOTEBOOKS.values():
+        study.run(notebook)
+    page = study.render_report()
+    figures = list(study.directory.glob("*/figures/*.png"))
+    assert {path.parents[1].name for path in figures} == {*NOTEBOOKS, "training"}
+    assert all(f'<figure id="{path.parents[1].name}-{path.stem}"' in page for path in figures)
+    tables = {path.name for path in study.directory.glob("tables/*.csv")}
+    assert {name for name in tables if f"tables/{name}" not in page} == {"claims.csv"}

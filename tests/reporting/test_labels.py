@@ -1,11 +1,15 @@
-import pandas as pd
+from types import SimpleNamespace
+
 import pytest
 
 from qklab.reporting.labels import MethodStyles
 
 
-def create_styles(*rows):
-    return MethodStyles(pd.DataFrame(rows, columns=["method", "base", "label", "is_own"]))
+def create_styles(user_defined=(), **labels):
+    methods = dict.fromkeys(user_defined) | labels
+    return MethodStyles(
+        {n: SimpleNamespace(label=t, reference=n in user_defined) for n, t in methods.items()}
+    )
 
 
 @pytest.mark.parametrize(
@@ -18,21 +22,21 @@ def create_styles(*rows):
         ("rbf_pca6", "RBF, 6 components"),
         ("vs_rbf_mean", "Subsampling, RBF"),
         ("vs_randomized_unmitigated_max", "Subsampling, randomized, unmitigated, max"),
+        ("removed_from_params", "removed_from_params"),
     ],
 )
 def test_label_names_base_and_variant(method, expected):
-    styles = create_styles(
-        ("map", "map", "My map", True),
-        ("map_tuned5", "map", None, True),
-        ("map_max", "map_max", None, True),
-        ("design", "design", None, True),
-        ("swap_unmitigated_max", "swap_unmitigated", "Raw", False),
-    )
+    styles = create_styles(["map", "map_max", "design"], map="My map", swap_unmitigated="Raw")
     assert styles(method).label == expected
 
 
-def test_user_colours_are_distinct_and_equal_across_studies():
-    own = [(name, name, None, True) for name in ("chain", "lof", "a", "b", "c", "d")]
-    anomaly, benchmark = create_styles(("e", "e", None, False), *own), create_styles(*own)
-    assert len({anomaly(name).colour for name in ("e", *(row[0] for row in own))}) == 7
-    assert all(anomaly(row[0]) == benchmark(row[0]) for row in own)
+def test_user_colors_are_distinct_and_shared_by_variants():
+    names = ["chain", "lof", "a", "b", "c", "d", "e"]
+    styles = create_styles(names)
+    assert len({styles(name).color for name in names}) == 7
+    assert styles("lof_tuned3").color == styles("lof").color
+
+
+def test_label_of_another_method_is_refused():
+    with pytest.raises(ValueError, match="rbf and mine both have label='RBF'"):
+        create_styles(rbf=None, mine="RBF")

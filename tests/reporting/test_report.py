@@ -1,64 +1,115 @@
+import re
 import shutil
-import subprocess
-import sys
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 from support import ROOT
 
-from qklab.reporting import Report
-from qklab.reporting.results import STUDIES, Results
-from qklab.reporting.tables import write_tables
+
+def parse_page(page):
+    return BeautifulSoup(page, "html.parser")
 
 
-def run_command(results, *arguments):
-    root = results.directory.parents[1]
-    shutil.copy(ROOT / "params.yaml", root)
-    shutil.copytree(ROOT / "data/raw", root / "data/raw", dirs_exist_ok=True)
-    script = "import sys; from qklab.cli import main; sys.exit(main(sys.argv[1:]))"
-    subprocess.run([sys.executable, "-c", script, *arguments], cwd=root, check=True)
+def test_summary_counts_verdicts_and_links_each_win(study):
+    def set_verdicts(rows):
+        verdicts = rows["method"].map({"swap": "better", "inversion": "worse"})
+        return rows.assign(verdict=verdicts.fillna("not shown"))
+
+    study.change("anomaly/comparisons", set_verdicts)
+    study.change(
+        "anomaly/methods", lambda rows: rows.assign(is_quantum=rows["method"] != "randomized")
+    )
+    page = parse_page(study.render_report("anomaly"))
+    cells = [cell.text for cell in page.table.find_all("td")]
+    remaining_count = len(study.read("anomaly/comparisons")) - 6
+    assert cells == ["Anomaly detection", "2", "2", str(remaining_count), "4"]
+    targets = [page.find(id=link["href"][1:]).find_parent("tr") for link in page.select(".wins a")]
+    assert len(set(targets)) == 2
+    assert all("better" in row.text and "Swap test" in row.text for row in targets)
+    assert re.search("quick.*not the study's finding", page.p.text)
 
 
-def render_report(results):
-    run_command(results, "papermill", str(ROOT / "notebooks/50_report.ipynb"), "--report")
-    return (results.directory / "report.html").read_text("utf-8")
+def test_detector_wins_where_its_rbf_form_is_worse(study):
+    bounds = {"difference": -0.2, "low": -0.3, "high": -0.1, "verdict": "worse"}
+    study.change("benchmark/detector_comparisons", lambda rows: rows.assign(**bounds))
+    study.render_report("benchmark")
+    rows = study.read("tables/detector_kernel").iloc[:, 3:].drop(columns=["Seeds", "p (Holm)"])
+    expected = ["Detector", "Detector, RBF kernel", 0.2, 0.1, 0.3, "better"]
+    assert rows.drop_duplicates().to_numpy().tolist() == [expected]
 
 
-@pytest.mark.slow
-def test_report_embeds_every_figure_and_table(results):
-    run_command(results, "figures")
-    page = render_report(results)
-    figures = list(results.directory.glob("*/figures/*.png"))
-    assert {path.parents[1].name for path in figures} == set(STUDIES)
-    assert all(f'alt="{path.parents[1].name}: {path.stem}"' in page for path in figures)
-    tables = {path.name for path in results.directory.glob("tables/*.csv")}
-    assert {name for name in tables if f"tables/{name}" not in page} == {"claims.csv"}
+def test_page_is_linked_numbered_and_self_contained(study):
+    text = study.render_report("adaptation")
+    page = parse_page(text)
+    assert all(page.find(id=link["href"].removeprefix("#")) for link in page.find_all("a"))
+    assert [link.text for link in page.nav.find_all("a")] == [h.text for h in page.find_all("h2")]
+    captions = [caption.text for caption in page.select("details[id] > summary > b")]
+    assert captions == [f"Table {number}." for number in range(1, len(captions) + 1)]
+    assert page.select("a[href='#claim_0']")
+    assert page.select("math msub")
+    assert "$" not in page.body.text
+    assert not re.search(r"(src|href)=.?http|<script|<link|url\(", text)
 
 
-def test_report_omits_disabled_studies(results):
-    write_tables(results.open())
-    results.disable("adaptation", "noise", "benchmark", "training")
-    page = render_report(results)
+def test_report_omits_disabled_studies(study):
+    study.render_report("noise")
+    study.disable(*(name for name in study.params["quick"] if name != "anomaly"))
+    page = study.render_report()
     assert "Anomaly detection" in page
     for text in ("qTCA", "Domain adaptation", "Shots and device noise", "Trained kernels"):
         assert text not in page
-    assert not (results.directory / "tables/kernel_error.tex").exists()
+    assert not (study.directory / "tables/kernel_error.tex").exists()
 
 
-def test_user_label_stays_text_in_every_format(results):
-    results.set_label("swap", "=1+<i>_")
-    html = Report(results.directory).render("anomaly_comparisons").data
-    assert "</span> =1+&lt;i&gt;_</td>" in html
-    stem = results.directory / "tables/anomaly_comparisons"
+def test_untagged_cells_name_no_published_study(study):
+    page = parse_page(study.render_report("none"))
+    assert not re.search(r"(?i)paper|fraud|claim|kölle|tca|anomal|credit", page.body.text)
+
+
+def test_user_label_stays_text_in_every_format(study):
+    study.methods["swap"]["label"] = "=1+<i>_"
+    study.change("anomaly/comparisons", lambda rows: rows.assign(verdict="better"))
+    page = study.render_report("anomaly")
+    assert ">=1+&lt;i&gt;_</td>" in page
+    assert "<i>" not in page
+    stem = study.directory / "tables/anomaly_comparisons"
     assert "'=1+<i>_" in set(pd.read_csv(stem.with_suffix(".csv"))["Method"])
     assert r"& =1+\ensuremath{<}i\ensuremath{>}\_ &" in stem.with_suffix(".tex").read_text("utf-8")
 
 
-def test_committed_tables_follow_from_committed_runs(tmp_path):
+@pytest.mark.slow
+def test_committed_tables_follow_from_committed_runs(study):
     source, generated = ROOT / "results/paper", shutil.ignore_patterns("figures", "tables")
-    write_tables(Results(shutil.copytree(source, tmp_path / "paper", ignore=generated)))
+    directory = shutil.copytree(source, study.root / "results/paper", ignore=generated)
+    study.params["profile"] = "paper"
+    study.run("50_report")
     actual, expected = (
-        {path.name: path.read_text("utf-8") for path in (directory / "tables").iterdir()}
-        for directory in (tmp_path / "paper", source)
+        {path.name: path.read_text("utf-8") for path in (parent / "tables").iterdir()}
+        for parent in (directory, source)
     )
     assert actual == expected
+
+
+def test_tour_cell_changes_only_with_its_setting(study):
+    markers = ("import qklab", "train =", "large_scale")
+    notebook, variables = study.run("00_tour", lambda text, _: any(m in text for m in markers))
+    before = variables["panels"]
+    exec(notebook["cells"][-1]["source"].replace("1.0, 0.15", "0.5, 0.15"), variables)
+    assert variables["panels"][0].get_title() == "Quantum SVM, scale 0.5"
+    for old, new in zip(before[1:], variables["panels"][1:], strict=True):
+        assert old.get_title() == new.get_title()
+        assert (
+            old.collections[0].get_paths()[0].vertices == new.collections[0].get_paths()[0].vertices
+        ).all()
+        assert (old.collections[-1].get_offsets() == new.collections[-1].get_offsets()).all()
+
+
+def test_tour_shows_user_kernel_in_study_without_inversion(study, monkeypatch):
+    study.params["kernels"]["methods"] = {"rbf": {"model": "rbf"}, "mine": {"model": "swap"}}
+    (study.root / "data/trained/quick").mkdir(parents=True)
+    monkeypatch.setattr("qklab.study.load_kernel_matrix", lambda *_, **__: np.eye(3))
+    study.run("00_tour", lambda text, tags: "import qklab" in text or bool(tags))
+    assert plt.gcf().axes[0].get_title() == "Stored kernel of mine"

@@ -1,10 +1,8 @@
-"""The label, colour and marker of each method, and the title of each data set."""
+"""The label, colour and marker of each method, and the titles of columns and their values."""
 
 import re
-import zlib
-from dataclasses import dataclass
-
-import pandas as pd
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 # Paul Tol's and Okabe and Ito's colours, which stay distinct under colour blindness.
 _BUILT_IN = {
@@ -48,27 +46,38 @@ _BUILT_IN = {
     "rbf_reduced": ("RBF, reduced columns", "#555555", "s"),
     "quantum": ("Quantum", "#0072B2", "o"),
 }
-_USER_COLOURS = ["#EE3377", "#7B3FE4", "#66A61E", "#8C510A", "#F0B400", "#00B8C4", "#003F5C"]
+_USER_COLORS = ["#EE3377", "#7B3FE4", "#66A61E", "#8C510A", "#F0B400", "#00B8C4", "#003F5C"]
 _USER_MARKERS = "<>hdH8"
+# The label and the line style of each suffix of a method's name.
 _VARIANTS = {
-    "mean": "",
-    "max": "max",
-    "unmitigated": "unmitigated",
-    "packed": "packed",
-    "unpacked": "",
-    "trained": "trained",
-    "tuned": "best of {}",
-    "pca": "{} components",
+    "mean": ("", None),
+    "max": ("max", "--"),
+    "unmitigated": ("unmitigated", "--"),
+    "packed": ("packed", ":"),
+    "unpacked": ("", None),
+    "trained": ("trained", "--"),
+    "tuned": ("best of {}", "-."),
+    "pca": ("{} components", None),
 }
 _VARIANT = re.compile(rf"_({'|'.join(_VARIANTS)})(\d*)(?=_|$)")
-_LINESTYLES = {"max": "--", "unmitigated": "--", "trained": "--", "packed": ":", "tuned": "-."}
-_DATASET_TITLES = {
+DATASET_TITLES = {
     "digits-mnist": "Digits → MNIST",
     "digits-background": "Digits → digits on a background",
     "moons": "Moons → rotated moons",
 }
-# The values of the result files' grouping columns, in the order of presentation.
-TITLES = {
+_TITLES = {
+    "dataset": "Data set",
+    "group": "Sets",
+    "n_train": "Rows",
+    "n_features": "Features",
+    "n_qubits": "Qubits",
+    "p_value": "p (Holm)",
+    "ap": "AP",
+    "auroc": "AUROC",
+    "train_circuits": "Training circuits",
+    "train_shots": "Training shots",
+    "train_seconds": "Training, simulator time",
+    "test_seconds": "Test, simulator time",
     "knn": "Nearest neighbour",
     "svm": "SVM",
     "qsvm": "Quantum SVM",
@@ -76,85 +85,50 @@ TITLES = {
     "held_out": "Held-out sets",
     "tuning": "Tuning sets",
     "other": "Other sets",
-    "clean": "Clean training rows",
-    "contaminated": "5% anomalies in training",
     "second_day": "First day to second",
     "rescaled_sensor": "Every third column rescaled",
-    "covariant": "Covariant kernel",
-    "detection": "Detection",
-    "adaptation": "Adaptation",
-    "ap": "Average precision",
-    "accuracy": "Accuracy",
-    "f1": "F1",
-    "precision": "Precision",
-    "recall": "Recall",
-    "n_train": "Training rows",
-    "n_features": "Features",
-    "train_circuits": "Training circuits",
-    "train_shots": "Training shots",
-    "train_seconds": "Training, simulator time (s)",
-    "test_circuits": "Test circuits",
-    "test_shots": "Test shots",
-    "test_seconds": "Test, simulator time (s)",
 }
 
 
-def get_dataset_title(name: object) -> str:
-    return _DATASET_TITLES.get(str(name), str(name))
+def get_title(name: str) -> str:
+    """Return the title of a column, or of a value in a built-in grouping column."""
+    return _TITLES.get(name) or name[:1].upper() + name[1:].replace("_", " ")
 
 
-@dataclass(frozen=True)
-class MethodStyle:
+class MethodStyle(NamedTuple):
     label: str
-    colour: str
+    color: str
     marker: str
     linestyle: str = "-"
 
-    def __str__(self) -> str:
-        return self.label
-
 
 class MethodStyles:
-    """Maps a method's name in the results to its style. `methods` is a study's `methods.csv`.
+    """Maps a name in the results to its style. `methods` are the entries of `params.yaml`.
 
-    A variant, such as `rbf_tuned5`, has the colour of its base. A user's method takes a colour from
-    the checksum of its name, or the next free one, so that it has the same colour in every study.
+    A variant, such as `rbf_tuned5`, has the colour of its base. A user-defined method takes the
+    next colour in the order of `methods`.
     """
 
-    def __init__(self, methods: pd.DataFrame) -> None:
-        methods = methods.reindex(columns=["method", "base", "label", "is_own"]).astype(object)
-        methods["base"] = methods["base"].fillna(methods["method"])
-        self._bases = dict(zip(methods["method"], methods["base"], strict=True))
-        labelled = methods.dropna(subset="label").drop_duplicates("base")
-        self._labels = dict(zip(labelled["base"], labelled["label"], strict=True))
-        self._entries = dict(_BUILT_IN)
-        free_colours: list[str] = []
-        bases = methods.sort_values("is_own", ascending=False, kind="stable").drop_duplicates(
-            "base"
-        )
-        for base, is_own in zip(bases["base"], bases["is_own"], strict=True):
-            if is_own or not (base in _BUILT_IN or self._is_variant(base)):
-                free_colours = free_colours or list(_USER_COLOURS)
-                checksum = zlib.crc32(base.encode())
-                start = checksum % len(_USER_COLOURS)
-                order = _USER_COLOURS[start:] + _USER_COLOURS[:start]
-                colour = min(free_colours, key=order.index)
-                free_colours.remove(colour)
-                self._entries[base] = base, colour, _USER_MARKERS[checksum % len(_USER_MARKERS)]
+    def __init__(self, methods: Mapping[str, Any]) -> None:
+        self._styles = {name: MethodStyle(*style) for name, style in _BUILT_IN.items()}
+        user_count, names_by_label = 0, dict[str, str]()
+        for name, method in methods.items():
+            style = self(name)
+            if method.reference or _VARIANT.sub("", name) not in _BUILT_IN:
+                color = _USER_COLORS[user_count % len(_USER_COLORS)]
+                style = MethodStyle(name, color, _USER_MARKERS[user_count % len(_USER_MARKERS)])
+                user_count += 1
+            label = " ".join((method.label or style.label).split())
+            if (other := names_by_label.setdefault(label, name)) != name:
+                raise ValueError(f"params.yaml: {other} and {name} both have label={label!r}.")
+            self._styles[name] = style._replace(label=label)
 
-    @staticmethod
-    def _is_variant(name: str) -> bool:
-        return _VARIANT.sub("", name) in _BUILT_IN
-
-    def __call__(self, method: str) -> MethodStyle:
-        base = self._bases.get(method, method)
-        stem = base if base in self._entries else _VARIANT.sub("", base)
-        label, colour, marker = self._entries.get(stem, (stem, _USER_COLOURS[0], "o"))
-        variants = _VARIANT.findall(method.removeprefix(stem))
-        linestyle = next((_LINESTYLES[name] for name, _ in variants if name in _LINESTYLES), "-")
-        if base in self._labels:
-            label, variants = str(self._labels[base]), _VARIANT.findall(method.removeprefix(base))
-        suffixes = filter(None, (_VARIANTS[name].format(number) for name, number in variants))
-        return MethodStyle(
-            ", ".join([" ".join(label.split()), *suffixes]), colour, marker, linestyle
-        )
+    def __call__(self, name: str) -> MethodStyle:
+        bases = (b for b in self._styles if not _VARIANT.sub("", name.removeprefix(b)))
+        base = max(bases, key=len, default=name)
+        style = self._styles.get(base, MethodStyle(name, "#555555", "o"))
+        for variant, number in _VARIANT.findall(name.removeprefix(base)):
+            suffix, linestyle = _VARIANTS[variant]
+            label = ", ".join(filter(None, [style.label, suffix.format(number)]))
+            style = style._replace(label=label, linestyle=linestyle or style.linestyle)
+        return style

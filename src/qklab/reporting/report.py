@@ -1,93 +1,94 @@
-"""The report's parts as HTML, for its notebook."""
+"""The report's numbered figures and tables, for its notebook."""
 
-import json
 from base64 import b64encode
+from collections import defaultdict
 from html import escape
-from itertools import groupby
-from pathlib import Path
 
-from IPython.display import HTML
+import pandas as pd
+from IPython.display import HTML, display
 
-from qklab.reporting.claims import evaluate_claims, has_table_mismatch
-from qklab.reporting.formats import format_html, format_verdict
-from qklab.reporting.results import Results
-from qklab.reporting.tables import tabulate_findings, write_tables
+from qklab.reporting.labels import get_title
+from qklab.reporting.results import BOUNDS, StudyResults, remove_files
+from qklab.reporting.tables import format_html, write_csv_and_latex
+from qklab.reporting.text import escape_html
+from qklab.study import Study
 
-_MAX_OPEN_ROWS = 70
-
-
-def _join_html(parts: list[str]) -> HTML | None:
-    return HTML("\n".join(parts)) if parts else None
-
-
-def embed_figure(path: Path) -> str:
-    """Return an `img` element that holds the PNG file at `path`."""
-    description = escape(f"{path.parents[1].name}: {path.stem}")
-    content = b64encode(path.read_bytes()).decode()
-    return f'<p><img alt="{description}" src="data:image/png;base64,{content}"></p>'
+_MAX_OPEN_ROWS = 30
+_METHOD_COLUMNS = ["method", "kernel", "control"]
+_GROUP_COLUMNS = ["classifier", "condition", "experiment", "metric", "scenario", "group"]
 
 
 class Report:
-    """Writes the tables of `results/<profile>`, which is `directory`, and renders its parts.
+    """Numbers the figures and tables of `study`, and writes the tables to `tables/`."""
 
-    Each method returns None when the results hold nothing for it, as for a study that is off.
-    """
+    def __init__(self, study: Study) -> None:
+        self.study, self._directory = study, study.get_results_path("tables")
+        self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
+        self._saved_names: set[str] = set()
 
-    def __init__(self, directory: Path) -> None:
-        self._results = Results(directory)
-        self._tables = write_tables(self._results)
-        findings = evaluate_claims(self._results)
-        self._findings = {claim: list(f) for claim, f in groupby(findings, lambda f: f.claim)}
+    def format_caption(self, kind: str, name: str, caption: str) -> str:
+        number = self._numbers[kind].setdefault(name, len(self._numbers[kind]) + 1)
+        return f"<b>{kind} {number}.</b> {escape_html(caption)}"
 
-    def render_verdicts(self) -> HTML | None:
-        """Return each claim with its verdict on each data set."""
-        rows = [
-            f"<tr><td>{escape(claim)}</td><td>"
-            + "<br>".join(f"{escape(f.dataset)}: {format_verdict(f.verdict)}" for f in findings)
-            + "</td></tr>"
-            for claim, findings in self._findings.items()
-        ]
-        header = '<table><tr><th>Claim</th><th style="min-width: 22rem">Verdict</th></tr>'
-        parts = [header, *rows, "</table>"] if rows else []
-        if has_table_mismatch(self._results):
-            parts.append(
-                "<p>The noise study ran on another <code>table.path</code> than the anomaly study, "
-                "so its claims are left out. Run <code>dvc repro</code>.</p>"
-            )
-        return _join_html(parts)
+    def save_table(self, name: str, rows: pd.DataFrame) -> None:
+        """Write `rows` as `tables/<name>.csv` and `.tex`."""
+        write_csv_and_latex(rows, self._directory / name)
+        self._saved_names.add(name)
 
-    def render_evidence(self) -> HTML | None:
-        """Return each claim's measurements, beside the thresholds that they must meet."""
-        parts = []
-        for claim, findings in self._findings.items():
-            notes = dict.fromkeys(finding.note for finding in findings if finding.note)
-            table = tabulate_findings(findings).drop(columns="Claim")
-            table.loc[table["Data set"].duplicated(), ["Data set", "Verdict"]] = ""
-            parts += [f"<h3>{escape(claim)}</h3>", *(f"<p>{escape(n)}</p>" for n in notes)]
-            parts.append(format_html(table))
-        return _join_html(parts)
+    def show_table(self, name: str, rows: pd.DataFrame, caption: str) -> None:
+        caption = self.format_caption("Table", name, caption)
+        if name in self._saved_names:
+            caption += f" <small>tables/{name}.csv, {len(rows)} rows</small>"
+        state = "open" if len(rows) <= _MAX_OPEN_ROWS else ""
+        table = format_html(rows, name)
+        display(HTML(f'<details id="{name}" {state}><summary>{caption}</summary>{table}</details>'))
 
-    def render(self, *names: str) -> HTML | None:
-        """Return tables, such as "anomaly_ap", and figures, such as "anomaly/sweep_*", in order."""
-        parts: list[str] = []
-        for name in names:
-            study, _, pattern = name.partition("/")
-            if pattern and self._results.has_study(study):
-                paths = (self._results.directory / study / "figures").glob(f"{pattern}.png")
-                parts += map(embed_figure, sorted(paths))
-            elif (table := self._tables.get(name)) is not None:
-                state = "open" if len(table) <= _MAX_OPEN_ROWS else ""
-                summary = f"<summary>tables/{escape(name)}.csv, {len(table)} rows</summary>"
-                parts.append(f"<details {state}>{summary}{format_html(table)}</details>")
-        return _join_html(parts)
+    def remove_stale(self) -> None:
+        """Delete the tables that this instance has not saved."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        paths = [*self._directory.glob("*.csv"), *self._directory.glob("*.tex")]
+        remove_files(paths, self._saved_names)
 
-    def render_provenance(self, *studies: str) -> HTML | None:
-        """Return the parameters, package versions and data checksums of `studies`."""
-        return _join_html(
-            [
-                f"<details><summary>{escape(study)}: parameters, versions and data</summary><pre>"
-                f"{escape(json.dumps(provenance, indent=1, ensure_ascii=False))}</pre></details>"
-                for study in studies
-                if (provenance := self._results.read_provenance(study))
-            ]
-        )
+
+class Section(StudyResults):
+    """The part of `report` that shows the study `name`."""
+
+    def __init__(self, report: Report, name: str) -> None:
+        super().__init__(report.study, name)
+        self.report = report
+
+    def label_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Replace the names of methods and groups by their labels."""
+        labels = rows.filter(_METHOD_COLUMNS).map(lambda name: self.get_style(name).label)
+        return rows.assign(**labels, **rows.filter(_GROUP_COLUMNS).map(get_title))
+
+    def show_table(self, name: str, rows: pd.DataFrame, columns: list[str], caption: str) -> None:
+        """Show and save `columns` of `rows`, each with its bounds if it has any."""
+        if len(rows):
+            rows = self.label_rows(rows.filter([c + bound for c in columns for bound in BOUNDS]))
+            self.report.save_table(name, rows)
+            self.report.show_table(name, rows, caption)
+
+    def show_comparisons(
+        self, name: str, rows: pd.DataFrame, keys: list[str], caption: str
+    ) -> pd.DataFrame:
+        """Show and save comparisons. Return them labelled, with each row's id in `anchor`."""
+        rows = rows.assign(control=rows.get("control_runs", rows["control"]))
+        columns = [*keys, "control", "seeds", "difference", "p_value", "verdict"]
+        self.show_table(name, rows, columns, caption)
+        return self.label_rows(rows).assign(anchor=[f"{name}-{index}" for index in rows.index])
+
+    def show_figure(self, pattern: str, caption: str) -> None:
+        """Show each saved figure whose name matches the glob `pattern`."""
+        for path in sorted(self.directory.glob(f"figures/{pattern}.png")) if self else ():
+            name, content = f"{self.name}-{path.stem}", b64encode(path.read_bytes()).decode()
+            image = f'<img alt="{escape(name)}" src="data:image/png;base64,{content}">'
+            text = self.report.format_caption("Figure", name, caption)
+            body = f'<div class="scroll" tabindex="0">{image}</div><figcaption>{text}</figcaption>'
+            display(HTML(f'<figure id="{escape(name)}">{body}</figure>'))
+
+    def show_provenance(self) -> None:
+        if self:
+            text = escape((self.directory / "provenance.json").read_text("utf-8"))
+            summary = "<summary>Parameters, package versions and data checksums</summary>"
+            display(HTML(f"<details>{summary}<pre>{text}</pre></details>"))

@@ -1,102 +1,75 @@
-"""Read access to one profile's stored results."""
+"""One study's stored results, and reshaping of tables with `_low` and `_high` bounds."""
 
-import json
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from qklab.reporting.labels import MethodStyles
-from qklab.study.pipeline.results import read_table
-from qklab.study.statistics import compute_interval
+from qklab.reporting.labels import DATASET_TITLES, MethodStyles, get_title
+from qklab.study import Study, compute_interval, read_table
 
-STUDIES = ("anomaly", "noise", "adaptation", "benchmark", "training")
-COST_QUANTITIES = [
-    f"{phase}_{unit}" for phase in ("train", "test") for unit in ("circuits", "shots", "seconds")
-]
-_STUDIES_WITH_METHODS = ("anomaly", "adaptation", "benchmark")
-_FORMULA_GUARD = r"^'(?=[=+@\t-])"
+BOUNDS = ("", "_low", "_high")
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A mean and its 95% interval, which is NaN for fewer than two values."""
+class StudyResults:
+    """The tables of the study `name`, and its methods' styles. It is false if the study is off."""
 
-    mean: float
-    low: float = np.nan
-    high: float = np.nan
+    def __init__(self, study: Study, name: str) -> None:
+        self.study, self.name, self.directory = study, name, study.get_results_path(name)
+        methods = {}
+        if self and name == "adaptation":
+            methods = study.settings.adaptation.kernels | study.settings.adaptation.methods
+        elif self and name in ("anomaly", "benchmark"):
+            methods = study.params.kernels.methods
+        self.get_style = MethodStyles(methods)
 
+    def __bool__(self) -> bool:
+        return self.study.is_enabled(self.name)
 
-def estimate_mean(values: ArrayLike) -> Estimate:
-    """Return the mean of the finite `values`, with Student's interval."""
-    sample = np.asarray(values, float)
-    sample = sample[np.isfinite(sample)]
-    return Estimate(sample.mean() if len(sample) else np.nan, *compute_interval(sample))
-
-
-def select_axis(runs: pd.DataFrame, axis: str) -> pd.DataFrame:
-    """Return each data set's runs along `axis`, with the other axis at its central value."""
-    other = "n_features" if axis == "n_train" else "n_train"
-    central = runs[runs["central"]].groupby("dataset")[other].first()
-    return runs[runs[other] == runs["dataset"].map(central)]
-
-
-def drop_max_rule(runs: pd.DataFrame) -> pd.DataFrame:
-    """Drop each ensemble's `_max` rows where its `_mean` rows exist."""
-    names = set(runs["method"])
-    return runs[~runs["method"].isin({n[:-4] + "max" for n in names if n.endswith("_mean")})]
+    def read(self, table: str) -> pd.DataFrame:
+        """Return `<table>.csv`, with `low` and `high` renamed after the column that they bound."""
+        rows = read_table(self.directory / f"{table}.csv")
+        if "source" in rows:  # The data set of `table.path` comes first.
+            rows = rows.sort_values("source", key=lambda source: source != "table", kind="stable")
+        bounded = "difference" if "difference" in rows else "score"
+        rows = rows.rename(columns={"low": f"{bounded}_low", "high": f"{bounded}_high"})
+        return rows.replace({"dataset": DATASET_TITLES})
 
 
-def select_reference_comparisons(comparisons: pd.DataFrame) -> pd.DataFrame:
-    """Return the adaptation comparisons with 1-NN or a method's own classifier, on all columns."""
-    is_reference = comparisons["classifier"].isin(["knn", "own"])
-    return comparisons[is_reference & comparisons["kernel"].isin(["linear", "rbf"])]
-
-
-def remove_stale_outputs(directory: Path, names: Container[str], suffixes: Container[str]) -> None:
-    """Create `directory`, and delete its files with `suffixes` whose stem is not in `names`."""
-    directory.mkdir(parents=True, exist_ok=True)
-    for path in directory.iterdir():
-        if path.suffix in suffixes and path.stem not in names:
+def remove_files(paths: Iterable[Path], kept_stems: Iterable[str]) -> None:
+    for path in list(paths):
+        if path.stem not in kept_stems:
             path.unlink()
 
 
-class Results:
-    """The tables under `directory`, which is `results/<profile>`. Each is read once."""
+def summarize_seeds(
+    runs: pd.DataFrame, by: Sequence[str], column: str, *, is_geometric: bool = False
+) -> pd.DataFrame:
+    """Return each group's mean of `column` over seeds, with Student's 95% interval.
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self._tables: dict[str, pd.DataFrame] = {}
+    This is not valid for scores on held-out rows, whose seeds resample one table.
+    """
+    values = np.log(runs[column].where(runs[column] > 0)) if is_geometric else runs[column]
+    groups = values.dropna().groupby([runs[key] for key in by], sort=False)
+    bounds = np.reshape([(group.mean(), *compute_interval(group)) for _, group in groups], (-1, 3))
+    summary = groups.size().reset_index(name="seeds")
+    summary[[column + bound for bound in BOUNDS]] = np.exp(bounds) if is_geometric else bounds
+    return summary
 
-    def read(self, name: str) -> pd.DataFrame:
-        """Return the table `name`, such as "anomaly/runs", with text as the user wrote it."""
-        if name not in self._tables:
-            table = read_table(self.directory / f"{name}.csv")
-            for column in table.select_dtypes("string"):
-                table[column] = table[column].str.replace(_FORMULA_GUARD, "", regex=True)
-            if "source" in table:  # The data set of `table.path` comes first.
-                table = table.sort_values("source", key=lambda s: s != "table", kind="stable")
-            self._tables[name] = table
-        return self._tables[name]
 
-    def read_provenance(self, study: str) -> dict:
-        """Return the study's `provenance.json`; empty if it is switched off or has not run."""
-        path = self.directory / study / "provenance.json"
-        provenance = json.loads(path.read_bytes()) if path.exists() else {}
-        return provenance if provenance.get("enabled", True) else {}
+def stack_metrics(rows: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """Return a row for each metric, with its title in `metric` and any bounds beside `value`."""
+    return pd.concat(
+        rows.assign(metric=get_title(name), **{f"value{b}": rows.get(name + b) for b in BOUNDS})
+        for name in metrics
+    ).dropna(subset="value")
 
-    def has_study(self, study: str) -> bool:
-        return bool(self.read_provenance(study))
 
-    def get_table_file(self, study: str) -> tuple[str, str]:
-        """Return the name and checksum of the `table.path` on which `study` ran."""
-        return next(iter(self.read_provenance(study)["data_sha256"].items()))
-
-    def get_styles(self, study: str, column: str = "method") -> MethodStyles:
-        """Return the styles of the study's methods, or with `column="kernel"` of its kernels."""
-        if study not in _STUDIES_WITH_METHODS:
-            return MethodStyles(pd.DataFrame())
-        return MethodStyles(self.read(f"{study}/{column}s").rename(columns={column: "method"}))
+def pivot_intervals(rows: pd.DataFrame, index: list[str], column: str, value: str) -> pd.DataFrame:
+    """Return a row for each `index`, and `value` with its bounds for each value of `column`."""
+    wide = rows[index].drop_duplicates()
+    for header, part in rows.groupby(column, sort=False):
+        names = {value + bound: f"{header}{bound}" for bound in BOUNDS}
+        wide = wide.merge(part[[*index, *names]].rename(columns=names), "left", index)
+    return wide

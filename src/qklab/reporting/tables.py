@@ -1,242 +1,104 @@
-"""The summary tables of each study, and writing them as CSV and LaTeX."""
+"""A table as CSV, LaTeX and HTML. A column's bounds are in `<column>_low` and `<column>_high`."""
 
-from collections.abc import Callable, Iterator
+import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from qklab.reporting.claims import Finding, evaluate_claims
-from qklab.reporting.formats import flatten_table, format_latex
-from qklab.reporting.labels import TITLES, MethodStyles, get_dataset_title
-from qklab.reporting.results import (
-    COST_QUANTITIES,
-    Estimate,
-    Results,
-    drop_max_rule,
-    estimate_mean,
-    remove_stale_outputs,
-    select_axis,
-    select_reference_comparisons,
-)
+from qklab.reporting.labels import get_title
+from qklab.reporting.results import BOUNDS
+from qklab.reporting.text import escape_html, escape_latex
 from qklab.study.pipeline.results import write_table, write_text
-from qklab.study.statistics import compare_methods, fit_slopes
+from qklab.study.statistics import SIGNIFICANCE_LEVEL
 
-type NamedTables = Iterator[tuple[str, pd.DataFrame]]
-
-_HEADERS = {
-    "dataset": "Data set",
-    "group": "Sets",
-    "n_train": "Rows",
-    "n_features": "Features",
-    "n_qubits": "Qubits",
-    "control_runs": "Control",
-    "p_value": "p (Holm)",
-    "ap": "AP",
-    "auroc": "AUROC",
-    "lead": "Detector's lead",
-}
-_TITLED_COLUMNS = ["classifier", "condition", "experiment", "group", "metric", "scenario"]
+_SIGN_PAD, _DIGIT_PAD = "\N{EN SPACE}", "\N{FIGURE SPACE}"
+_LATEX_NUMBER = str.maketrans({_SIGN_PAD: r"\phantom{$-$}", _DIGIT_PAD: r"\phantom{0}", "−": "$-$"})
 
 
-def _present(table: pd.DataFrame, **styles: MethodStyles) -> pd.DataFrame:
-    """Replace names by styles and titles, and column names by headers."""
-    converters: dict[str, Callable] = dict.fromkeys(_TITLED_COLUMNS, lambda k: TITLES.get(k, k))
-    converters |= {"dataset": get_dataset_title, **styles}
-    columns = {n: table[n].map(convert) for n, convert in converters.items() if n in table}
-    return table.assign(**columns).rename(
-        columns=lambda n: _HEADERS.get(n) or n[0].upper() + n[1:].replace("_", " ")
+def format_p_value(value: float) -> str:
+    """Use three decimals, or as many as keep `value` on its side of the significance level.
+
+    Examples
+    --------
+    >>> [format_p_value(value) for value in (0.04986, 0.0502, 0.0004)]
+    ['0.0499', '0.050', '<0.001']
+    """
+    texts = (f"{value:.{decimals}f}" for decimals in range(3, 20))
+    text = next(t for t in texts if (float(t) < SIGNIFICANCE_LEVEL) == (value < SIGNIFICANCE_LEVEL))
+    return "" if math.isnan(value) else "<0.001" if value < 0.001 else text
+
+
+def _format_numbers(values: pd.DataFrame) -> pd.Series:
+    """Format a column and its bounds, if any.
+
+    An interval's half-width gets one significant digit, or two if the first is 1 or 2. The column
+    takes the decimals of its narrowest interval, but at most one more than its median interval's.
+    """
+    half_widths = (values.iloc[:, -1] - values.iloc[:, 1 % values.shape[1]]) / 2
+    counts = np.ceil(-np.log10(half_widths[half_widths > 1e-9] / 3)).clip(0, 5)
+    decimals = int(min(counts.max(), counts.median() + 1)) if len(counts) else 3
+    is_integer = pd.api.types.is_integer_dtype(values.iloc[:, 0])
+
+    def format_number(value: float) -> str:
+        if not is_integer and (
+            abs(value) >= 1e6 or (values.shape[1] == 1 and 0 < abs(value) < 1e-3)
+        ):
+            return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.1e}").replace("-", "−")
+        return f"{value:z,.{0 if is_integer else decimals}f}".replace("-", "−")
+
+    def pad_numbers(texts: pd.Series) -> pd.Series:
+        """Give the texts one width, so that their decimal points align."""
+        is_negative, digit_counts = texts.str.startswith("−"), texts.str.count(r"\d")
+        signs = np.where(is_negative | ~is_negative.any(), "", _SIGN_PAD)
+        return (digit_counts.max() - digit_counts).map(lambda n: _DIGIT_PAD * n) + signs + texts
+
+    mean, *bounds = (pad_numbers(column.map(format_number)) for _, column in values.items())
+    if bounds:
+        mean = mean.where(
+            values.iloc[:, 1].isna(), mean + " [" + bounds[0] + ", " + bounds[1] + "]"
+        )
+    return mean.where(values.iloc[:, 0].notna(), "")
+
+
+def format_table(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Return the cells as text under their titles, and the titles of the numeric columns."""
+    cells = rows.drop(columns=rows.filter(regex="_(low|high)$").columns)
+    numeric = list(cells.select_dtypes("number"))
+    texts = {name: _format_numbers(rows.filter([name + b for b in BOUNDS])) for name in numeric}
+    cells = cells.assign(**texts).fillna("").astype(str)
+    if "p_value" in rows:
+        cells["p_value"] = rows["p_value"].map(format_p_value)
+    return cells.rename(columns=get_title), list(map(get_title, numeric))
+
+
+def write_csv_and_latex(rows: pd.DataFrame, stem: Path) -> None:
+    """Write `stem` as CSV, and as a LaTeX `tabular` that needs `booktabs`."""
+    titles = {name + b: get_title(name) + b.replace("_", " ") for name in rows for b in BOUNDS[1:]}
+    write_table(
+        rows.rename(columns=lambda n: titles.get(n, get_title(n))), stem.with_suffix(".csv")
+    )
+    cells, numeric = format_table(rows)
+    styler = cells.style.hide().format(escape_latex).format_index(escape_latex, axis="columns")
+    styler.format(lambda text: text.translate(_LATEX_NUMBER).replace("<", "$<$"), numeric)
+    layout = (
+        "r" if n in numeric else "l" if c.str.len().max() < 45 else "p{4cm}"
+        for n, c in cells.items()
+    )
+    write_text(
+        styler.to_latex(column_format="".join(layout), hrules=True), stem.with_suffix(".tex")
     )
 
 
-def _summarize(runs: pd.DataFrame, by: list[str], *scores: str) -> pd.DataFrame:
-    """Return an `Estimate` over seeds of each score, for each group of `by`."""
-    rows = [
-        (*keys, *(estimate_mean(group[score]) for score in scores))
-        for keys, group in runs.groupby(by, sort=False)
-    ]
-    return pd.DataFrame(rows, columns=[*by, *scores])
-
-
-def _spread(runs: pd.DataFrame, by: list[str], headers: pd.Series, score: str) -> pd.DataFrame:
-    """Return `_summarize` with a column for each value of `headers`."""
-    cells = _summarize(runs.assign(header=headers), [*by, "header"], score)
-    wide = cells.pivot(index=by, columns="header", values=score)[headers.unique()]
-    return cells[by].drop_duplicates().merge(wide.reset_index())
-
-
-def _combine_bounds(table: pd.DataFrame, mean: str, low: str, high: str) -> list[Estimate]:
-    return [Estimate(*row) for row in table[[mean, low, high]].to_numpy(float)]
-
-
-def _tabulate_comparisons(
-    rows: pd.DataFrame, keys: list[str], **styles: MethodStyles
-) -> pd.DataFrame:
-    """The last of `keys` is the column that is compared."""
-    table = rows[keys].assign(
-        control_runs=rows.get("control_runs", rows["control"]),
-        seeds=rows["seeds"],
-        difference=_combine_bounds(rows, "difference", "low", "high"),
-        p_value=rows["p_value"].astype(float),
-        verdict=rows["verdict"],
-    )
-    return _present(table, control_runs=styles[keys[-1]], **styles)
-
-
-def tabulate_findings(findings: list[Finding]) -> pd.DataFrame:
-    rows = [
-        (f.claim, f.dataset, f.verdict, m.label, m.estimate, m.rule, m.outcome)
-        for f in findings
-        for m in f.measurements
-    ]
-    columns = ["Claim", "Data set", "Verdict", "Quantity", "Mean", "Required", "Outcome"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def _tabulate_exponents(timings: pd.DataFrame) -> pd.DataFrame:
-    """Return the slope of each log cost against log rows."""
-    runs = drop_max_rule(select_axis(timings[timings["source"] == "table"], "n_train"))
-    quantities = [name for name in COST_QUANTITIES if not name.endswith("shots")]
-    rows = [
-        (dataset, method, *(estimate_mean(fit_slopes(group, "n_train", q)) for q in quantities))
-        for (dataset, method), group in runs.groupby(["dataset", "method"], sort=False)
-        if group["n_train"].nunique() > 1
-    ]
-    headers = (TITLES[name].removesuffix(" (s)") for name in quantities)
-    return pd.DataFrame(rows, columns=["dataset", "method", *headers])
-
-
-def _tabulate_wide_runs(wide: pd.DataFrame) -> NamedTables:
-    keys = ["dataset", "n_features", "max_bond_dimension"]
-    statistics = {
-        "seeds": ("seed", "nunique"),
-        "median bond": ("median_bond_dimension", lambda bonds: round(bonds.median())),
-        "bound, normal rows": ("median_error_normal", "median"),
-        "bound, anomalies": ("median_error_anomaly", "median"),
-        "largest bound": ("truncation_error", lambda bounds: float(bounds.max())),
-    }
-    table = wide.groupby(keys, sort=False).agg(**statistics).reset_index()
-    yield "wide_runs", table.assign(ap=_summarize(wide, keys, "ap")["ap"])
-    doubled = wide.dropna(subset="ap_doubled").astype({"max_bond_dimension_doubled": int})
-    headers = {
-        "ap": "ap",
-        "max_bond_dimension_doubled": "doubled bond",
-        "ap_doubled": "AP at doubled bond",
-        "rank_correlation": "rank correlation",
-    }
-    floats = dict.fromkeys(["ap", "ap_doubled", "rank_correlation"], float)
-    table = doubled.astype(floats)[[*keys[:2], "seed", keys[2], *headers]]
-    yield "doubled_bond", table.rename(columns=headers)
-
-
-def _tabulate_anomaly(results: Results) -> NamedTables:
-    style = results.get_styles("anomaly")
-    runs, timings = results.read("anomaly/runs"), results.read("anomaly/timings")
-    comparisons = runs[["dataset"]].drop_duplicates().merge(results.read("anomaly/comparisons"))
-    keys = ["dataset", "method"]
-    yield "anomaly_comparisons", _tabulate_comparisons(comparisons, keys, method=style)
-    shape = ["dataset", "n_train", "n_features", "method"]
-    widest = runs["n_features"] == runs.groupby("dataset")["n_features"].transform("max")
-    shown = runs[
-        runs["central"] | (widest & runs.index.isin(select_axis(runs, "n_features").index))
-    ]
-    scores = _summarize(shown, shape, "ap", "auroc").sort_values(shape[:3], kind="stable")
-    yield "anomaly_ap", _present(scores, method=style)
-    central = drop_max_rule(timings[timings["central"] & (timings["source"] == "table")])
-    costs = central.groupby(keys, sort=False)[["n_qubits", "circuits", "shots"]].mean()
-    seconds = central.eval("train_seconds + test_seconds").groupby([central[k] for k in keys])
-    costs = costs.round().astype(int).assign(**{"simulator time (s)": seconds.mean()})
-    yield "anomaly_cost", _present(costs.reset_index(), method=style)
-    yield "cost_exponents", _present(_tabulate_exponents(timings), method=style)
-    if len(wide := results.read("anomaly/wide")):
-        yield from ((name, _present(table)) for name, table in _tabulate_wide_runs(wide))
-
-
-def _tabulate_noise(results: Results) -> NamedTables:
-    style, errors = results.get_styles("noise"), results.read("noise/error")
-    errors = errors[errors["total_shots"] == errors["total_shots"].max()]
-    table = _spread(errors, ["method"], errors["n_qubits"].map("{} qubits".format), "error")
-    yield "kernel_error", _present(table, method=style)
-
-
-def _tabulate_adaptation(results: Results) -> NamedTables:
-    styles = {column: results.get_styles("adaptation", column) for column in ("method", "kernel")}
-    runs, keys = results.read("adaptation/runs"), ["dataset", "kernel", "method"]
-    table = _spread(runs, keys, runs["classifier"].map(TITLES), "accuracy")
-    yield "adaptation_accuracy", _present(table, **styles)
-    methods = results.read("adaptation/comparisons")
-    kernels = results.read("adaptation/kernel_comparisons")
-    comparisons = {
-        "adaptation_comparisons": (select_reference_comparisons(methods), ["kernel", "method"]),
-        "adaptation_comparisons_all": (methods, ["kernel", "classifier", "method"]),
-        "kernel_comparisons": (
-            kernels.query("method == 'tca' and classifier == 'knn'"),
-            ["kernel"],
-        ),
-        "kernel_comparisons_all": (kernels, ["method", "classifier", "kernel"]),
-    }
-    for name, (rows, keys) in comparisons.items():
-        yield name, _tabulate_comparisons(rows, ["dataset", *keys], **styles)
-    published = results.read("adaptation/published")
-    if len(published):
-        table = published.pivot_table("accuracy", "method", "benchmark", sort=False).reset_index()
-        yield "adaptation_benchmarks", _present(table, **styles)
-
-
-def _tabulate_benchmark(results: Results) -> NamedTables:
-    style, summary = results.get_styles("benchmark"), results.read("benchmark/summary")
-    summary = summary.sort_values("group", key=lambda g: g.map(list(TITLES).index), kind="stable")
-    table = summary[["group", "condition", "method", "ap"]].assign(
-        lead=_combine_bounds(summary, "lead", "lead_low", "lead_high"),
-        sets_won=[f"{won} of {total}" for won, total in summary[["sets_won", "sets"]].to_numpy()],
-    )
-    table.loc[table["method"] == "detector", ["lead", "sets_won"]] = np.nan, ""
-    yield "detector_ap", _present(table, method=style)
-    runs, keys = results.read("benchmark/runs"), ["condition", "dataset", "method"]
-    controls = {method: "detector" for method in runs["method"].unique() if method != "detector"}
-    rows = compare_methods(runs, controls, ["group", *keys[:2]])
-    yield "detector_comparisons", _tabulate_comparisons(rows, ["group", *keys], method=style)
-    if len(rows := results.read("benchmark/comparisons")):
-        yield "benchmark_comparisons", _tabulate_comparisons(rows, keys, method=style)
-    table = _summarize(
-        results.read("benchmark/shift"), ["scenario", "method"], "ap", "false_alarms"
-    )
-    yield "shift_ap", _present(table, method=style)
-
-
-def _tabulate_training(results: Results) -> NamedTables:
-    style, keys = results.get_styles("training"), ["experiment", "dataset"]
-    runs, comparisons = results.read("training/runs"), results.read("training/comparisons")
-    headers = runs["method"].map(lambda method: style(method).label)
-    yield "training_scores", _present(_spread(runs, [*keys, "metric"], headers, "score"))
-    rows = runs[keys].drop_duplicates().merge(comparisons)
-    yield "training_comparisons", _tabulate_comparisons(rows, [*keys, "method"], method=style)
-    weights = results.read("training/parameters").query("~parameter.str.startswith('scale_')")
-    table = _summarize(weights, [*keys, "method", "parameter", "initial"], "trained")
-    yield "training_weights", _present(table.astype({"initial": float}), method=style)
-
-
-_TABULATORS = {
-    "anomaly": _tabulate_anomaly,
-    "noise": _tabulate_noise,
-    "adaptation": _tabulate_adaptation,
-    "benchmark": _tabulate_benchmark,
-    "training": _tabulate_training,
-}
-
-
-def build_tables(results: Results) -> dict[str, pd.DataFrame]:
-    """Return every table that has a row, by name."""
-    tables = {"claims": tabulate_findings(evaluate_claims(results))}
-    for study in filter(results.has_study, _TABULATORS):
-        tables.update(_TABULATORS[study](results))
-    return {name: table for name, table in tables.items() if len(table)}
-
-
-def write_tables(results: Results) -> dict[str, pd.DataFrame]:
-    """Write `build_tables` to `tables/` as CSV and LaTeX, and return them."""
-    tables, directory = build_tables(results), results.directory / "tables"
-    for name, table in tables.items():
-        write_table(flatten_table(table), directory / f"{name}.csv")
-        write_text(format_latex(table), directory / f"{name}.tex")
-    remove_stale_outputs(directory, tables, (".csv", ".tex"))
-    return tables
+def format_html(rows: pd.DataFrame, name: str) -> str:
+    """Return a scrollable table. A row's verdict comes first, with the id `<name>-<index>`."""
+    cells, numeric = format_table(rows)
+    cells = cells.map(escape_html)
+    cells[numeric] = cells[numeric].map('<span class="number">{}</span>'.format)
+    if "Verdict" in cells:
+        verdicts = cells.pop("Verdict").items()
+        cells.insert(0, "Verdict", [f'<b id="{name}-{i}" title="{v}">{v}</b>' for i, v in verdicts])
+    styler = cells.style.hide()
+    table = styler.format_index(escape_html, axis="columns").to_html(exclude_styles=True)
+    return f'<div class="scroll" tabindex="0">{table}</div>'
