@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from qiskit_aer import AerSimulator
 from sklearn.base import clone
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import ROOT
 
@@ -65,8 +65,8 @@ def test_explain_names_columns_of_broken_correlation(novelty):
     X[:, 3] = X[:, 1] + 0.05 * X[:, 3]
     detector = fit_detector(X, novelty=novelty)
     assert detector.predict([[0, 1, 0, 1, 0], [0, 1, 0, -1, 0]]).tolist() == [1, -1]
-    shares = detector.explain([[0, 1, 0, -1, 0]])[0]
-    assert shares.sum() == pytest.approx(1) and shares[[1, 3]].sum() > 0.8
+    fractions = detector.explain([[0, 1, 0, -1, 0]])[0]
+    assert fractions.sum() == pytest.approx(1) and fractions[[1, 3]].sum() > 0.8
 
 
 @both_modes
@@ -104,6 +104,29 @@ def test_screening_finds_cluster_of_anomalies():
     assert roc_auc_score(np.arange(400) < 380, fit_detector(X).score_samples(X)) > 0.99
 
 
+@pytest.mark.parametrize("deviation", [0, 0.1, 1])
+@pytest.mark.parametrize("cluster_size", [30, 55, 80, 150])
+def test_minor_cluster_ranks_above_normal_rows(cluster_size, deviation):
+    X = draw_normal(1000, 6, cluster_size)
+    X[:cluster_size] = 10 / 6**0.5 + deviation * X[:cluster_size]
+    scores = -fit_detector(X).score_samples(X)
+    assert average_precision_score(np.arange(1000) < cluster_size, scores) >= 0.9
+
+
+def test_modes_of_equal_size_are_all_normal():
+    modes = np.arange(1000) % 10
+    X = draw_normal(1000, 6) + 10 * draw_normal(10, 6, 1)[modes]
+    assert np.bincount(modes[fit_detector(X).predict(X) == -1]).max() < 20
+
+
+@both_modes
+def test_scores_are_independent_of_contamination(novelty):
+    X = draw_normal(300, 6)
+    X[:24] = 4 + 0.1 * X[:24]
+    low, high = (fit_detector(X, novelty=novelty, contamination=c) for c in (0.01, 0.3))
+    np.testing.assert_array_equal(low.score_samples(X), high.score_samples(X))
+
+
 @pytest.mark.parametrize(
     ("cluster_sizes", "deviation"),
     [([size], 0.1) for size in (20, 45, 50, 60, 100, 140, 160, 400)]
@@ -122,18 +145,18 @@ def test_cluster_does_not_mask_isolated_anomalies(cluster_sizes, deviation):
 
 
 @pytest.mark.parametrize("row_count", [200, 2600])
-def test_contamination_equals_share_of_training_rows_flagged(row_count):
+def test_contamination_equals_fraction_of_training_rows_flagged(row_count):
     X = draw_normal(row_count, 3)
     flags = AnomalyDetector(contamination=0.03, random_state=0).fit_predict(X)
     assert (flags == -1).sum() == 0.03 * row_count
 
 
-@pytest.mark.parametrize(("n_features", "share"), [(1, 0.2), (4, 0.1), (120, 0.1)])
-def test_contamination_with_novelty_equals_share_of_new_rows_flagged(n_features, share):
+@pytest.mark.parametrize(("n_features", "fraction"), [(1, 0.2), (4, 0.1), (120, 0.1)])
+def test_contamination_with_novelty_equals_fraction_of_new_rows_flagged(n_features, fraction):
     mixing = draw_normal(n_features, n_features, 2) / np.arange(1, n_features + 1)[:, None]
     X, new_rows = draw_normal(700, n_features) @ mixing, draw_normal(3000, n_features, 1) @ mixing
-    flags = fit_detector(X, novelty=True, contamination=share).predict(new_rows)
-    assert (flags == -1).mean() == pytest.approx(share, rel=1 / 3)
+    flags = fit_detector(X, novelty=True, contamination=fraction).predict(new_rows)
+    assert (flags == -1).mean() == pytest.approx(fraction, rel=1 / 3)
 
 
 @pytest.mark.parametrize("row_count", [80, 2100])

@@ -49,7 +49,8 @@ def read_sheet(path: Path) -> Sheet:
         is_arff = suffix == ".arff" or content.startswith(b"@relation ")  # KEEL names it .dat
         return read_arff(content) if is_arff else read_delimited(content, suffix)
     except (
-        CalamineError, csv.Error, pa.ArrowException, gzip.BadGzipFile, BadZipFile, zlib.error, EOFError
+        CalamineError, csv.Error, pa.ArrowException, gzip.BadGzipFile, BadZipFile, zlib.error,
+        EOFError,
     ) as error:  # fmt: skip
         raise ValueError(f"it is not a readable {path.suffix} file ({error}).") from error
 

@@ -9,15 +9,15 @@ from sklearn.neighbors import NearestNeighbors
 
 from qklab.devices.device import Backend
 from qklab.kernels.bound import BoundKernel, MeasuredKernel
-from qklab.kernels.registers import RegisterKernel
+from qklab.kernels.registers import RegisterKernel, compute_distances
 from qklab.kernels.stored_counts import check_stored_counts
 from qklab.tabular.detection.ensemble import Ensemble, compute_median_distance
 from qklab.tabular.detection.recipes import EnsembleSettings, get_recipe
 from qklab.tabular.detection.screening import (
     ClusterLimit,
     compute_radii,
+    find_highest,
     screen_rows,
-    split_suspects,
 )
 from qklab.tabular.detection.views import View
 from qklab.utils.seeds import derive_seed
@@ -106,8 +106,8 @@ class NumericModel:
             ensemble_seed, kernel_seed = _derive_seeds(seed, settings)
             indices = normal_indices
             if settings.is_trimmed:
-                radii = compute_radii(features, settings.metric, contamination)
-                indices = np.setdiff1d(indices, split_suspects(radii, contamination / 2)[1])
+                radii = compute_radii(compute_distances(features, features, settings.metric))
+                indices = indices[~find_highest(radii, 0.025)[indices]]
             ensemble, scores = Ensemble.fit(
                 settings, features, held_out, indices, distance, ensemble_seed
             )
@@ -118,9 +118,9 @@ class NumericModel:
         normal_indices, cluster_indices = np.arange(len(X)), np.arange(0)
         if recipe.screens:
             screen_scores = [fit_scorer(measure_view(screen))[1] for screen in recipe.screens]
-            normal_indices, _ = split_suspects(np.arcsinh(screen_scores).sum(axis=0))
+            normal_indices = np.flatnonzero(~find_highest(np.arcsinh(screen_scores).sum(axis=0)))
         elif not novelty:
-            normal_indices, cluster_indices = screen_rows(features, metric, contamination)
+            normal_indices, cluster_indices = screen_rows(features, metric)
         scorers, view_scores = zip(*map(fit_scorer, views), strict=True)
         weights = np.array(recipe.weights, float)
         model = cls(list(scorers), weights, recipe.margin, X[normal_indices])
