@@ -5,7 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import expm
-from sklearn.datasets import load_digits, load_iris, load_wine, make_classification, make_moons
+from sklearn.datasets import (
+    load_diabetes,
+    load_digits,
+    load_iris,
+    load_wine,
+    make_classification,
+    make_moons,
+)
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -69,7 +76,7 @@ def test_column_shift_is_corrected_under_any_class_mix(name, major_class, shift)
     assert model.class_mix_ == pytest.approx(mix, abs=0.2)
 
 
-def test_indistinguishable_classes_give_smallest_change():
+def test_indistinguishable_classes_give_no_correction():
     rng = np.random.default_rng(0)
     labels = np.arange(400) % 2
     source = rng.normal(size=(400, 2)) + 8 * labels[:, None] + 100
@@ -77,7 +84,20 @@ def test_indistinguishable_classes_give_smallest_change():
     model = fit_adapter(source, labels, target)
     assert model.is_ambiguous_
     assert "cannot decide" in model.reason_
-    assert model.predict(target).tolist() == [1] * 100
+    assert np.array_equal(model.predict(target), fit_baseline(source, labels).predict(target))
+
+
+@pytest.mark.parametrize("target_class", [0, 1])
+@pytest.mark.parametrize("offset", [0.5, -0.5, np.resize([0.5, -0.5], 10)], ids=["+", "-", "+-"])
+def test_shifted_class_of_overlapping_classes_loses_no_accuracy(target_class, offset):
+    X, values = load_diabetes(return_X_y=True)
+    y = (values > np.median(values)).astype(int)
+    target = X[1::2][y[1::2] == target_class] + offset * X.std(axis=0)
+    model, unadapted = fit_adapter(X[::2], y[::2], target), fit_baseline(X[::2], y[::2])
+    before, after = (np.mean(m.predict(target) == target_class) for m in (unadapted, model))
+    assert after >= before - 0.15
+    if model.is_ambiguous_:
+        assert (model.method_, after) == ("none", before) and "class mix" in model.reason_
 
 
 def test_mixed_columns_select_coral():

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
@@ -32,13 +32,10 @@ _METHOD_NAMES = {
     "tca": "TCA",
 }
 # Sample sizes, which keep the fit's cost constant and the prediction's linear in the rows.
-_CLASSIFIER_ROWS, _TCA_ROWS, _SELECTION_SOURCE_ROWS, _SELECTION_TARGET_ROWS = (
-    20_000,
-    2000,
-    1000,
-    500,
-)
+_CLASSIFIER_ROWS, _TCA_ROWS = 20_000, 2000
+_SELECTION_SOURCE_ROWS, _SELECTION_TARGET_ROWS = 1000, 500
 _BATCH_ROWS = 2**14
+_MAX_LOSS = 0.1  # of accuracy, under any class mix that explains the target
 _TCA_COMPONENTS, _TCA_LANDMARKS = 30, 500
 _MAX_DEVIATIONS = 3.0  # TCA's inputs are clipped, so that no rare value dominates a distance.
 
@@ -63,7 +60,7 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
     method_, reason_ : str
         The method used, and a sentence that says why.
     is_ambiguous_ : bool
-        Whether the data could not decide between corrections, so that the smallest was used.
+        Whether the data could not decide between corrections, so that none was made.
     class_mix_ : array of shape (class,)
         The estimate of π, in the order of `classes_`.
     gap_before_, gap_after_ : float
@@ -108,7 +105,43 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
             target[_space_evenly(len(target), _SELECTION_TARGET_ROWS)],
             origin=-self._scaler.mean_ / self._scaler.scale_,
         )
-        selection = self._select(selector)
+        self._fit_selection(self._select(selector), selector, source, labels, target)
+        if self.method == "auto":
+            loss = selector.estimate_worst_loss(self._count_votes(selector.target).argmax(axis=1))
+            if loss > _MAX_LOSS:
+                reason = (
+                    "the data cannot decide, because another class mix explains the target about "
+                    f"as well, and under it adapting would lose {100 * loss:.0f} points of accuracy"
+                )
+                selection = Selection("none", selector.identity, reason, is_ambiguous=True)
+                self._fit_selection(selection, selector, source, labels, target)
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return each class's fraction of the votes for target rows, of shape (row, class)."""
+        check_is_fitted(self, "method_")
+        rows = check_rows(self, X, reset=False)
+        batches = (self._scaler.transform(rows[b]) for b in gen_batches(len(rows), _BATCH_ROWS))
+        return normalize(np.vstack(list(map(self._count_votes, batches))), "l1", copy=False)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the labels of target rows."""
+        indices = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[indices]
+
+    def _count_votes(self, standardized: np.ndarray) -> np.ndarray:
+        rows = self._correction.apply(standardized)
+        rows = rows if self._tca is None else _embed_rows(self._tca, rows)
+        return self._classifier.predict_proba(rows) * self._vote_weights
+
+    def _fit_selection(
+        self,
+        selection: Selection,
+        selector: Selector,
+        source: np.ndarray,
+        labels: np.ndarray,
+        target: np.ndarray,
+    ) -> None:
         method, reason, self._correction = selection.method, selection.reason, selection.correction
         self._tca, gap = None, selector.measure_gap(self._correction)
         if selection.allows_tca:
@@ -117,7 +150,7 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
             scale = 1 / scaler.scale_
             correction = replace(selector.identity, scale=scale, offset=-scale * scaler.mean_)
             tca = _fit_tca(*_sample_rows(source, labels, _TCA_ROWS), correction.apply(target))
-            if tca_reason := _justify_tca(tca, selection, selector):
+            if tca_reason := _get_tca_reason(tca, selection, selector):
                 method, reason, self._correction, self._tca = "tca", tca_reason, correction, tca
                 source = _embed_rows(tca, source)
                 meter = GapMeter(_embed_rows(tca, selector.model.rows), selector.model.labels)
@@ -132,24 +165,6 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
         prior = np.bincount(labels) / len(labels)
         is_weighted = selection.weights_votes and method != "tca"
         self._vote_weights = self.class_mix_ / prior + 0.1 if is_weighted else 1.0
-        return self
-
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Return each class's share of the votes for target rows, of shape (row, class)."""
-        check_is_fitted(self, "method_")
-        rows = check_rows(self, X, reset=False)
-        votes = np.empty((len(rows), len(self.classes_)))
-        for batch in gen_batches(len(rows), _BATCH_ROWS):
-            corrected = self._correction.apply(self._scaler.transform(rows[batch]))
-            if self._tca is not None:
-                corrected = _embed_rows(self._tca, corrected)
-            votes[batch] = self._classifier.predict_proba(corrected) * self._vote_weights
-        return votes / votes.sum(axis=1, keepdims=True)
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the labels of target rows."""
-        indices = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[indices]
 
     def _select(self, selector: Selector) -> Selection:
         if self.method == "auto":
@@ -203,7 +218,7 @@ def _embed_rows(tca: TCA, rows: np.ndarray) -> np.ndarray:
     return tca.transform(rows.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
 
 
-def _justify_tca(tca: TCA, selection: Selection, selector: Selector) -> str | None:
+def _get_tca_reason(tca: TCA, selection: Selection, selector: Selector) -> str | None:
     """Return the reason to prefer `tca` to `selection`, or `None`."""
     if selection.method == "tca":
         return selection.reason

@@ -6,10 +6,11 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from qklab.tabular.shift.class_model import ClassModel
-from qklab.tabular.shift.rotation import fit_rotation
 
 _SCREENING_STEPS, _REFINEMENT_STEPS, _REFINED_STARTS = 2, 20, 3
 _CORAL_RANK = 64
+_NEIGHBOR_COUNT, _ROTATION_STEPS, _TOLERANCE = 3, 30, 1e-3
+_IDENTITY_WEIGHT = 5.0  # in rows; it keeps the directions that few rows determine unrotated
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,12 @@ class CorrectionSearch:
         residual = (mean - self.mean) * (1 - _compute_shrinkage(mean_evidence)) * is_rescaled
         offset = mean - residual - scale * self.mean
         # A pure change of units moves the mean too, but leaves the origin where it is.
-        lever = (mean - self.origin) ** 2
+        origin_distance = (mean - self.origin) ** 2
         origin_shift = mean - self.origin - np.exp(log_scale) * (self.mean - self.origin)
-        origin_evidence = origin_shift**2 / (mean_error + lever * scale_error)
+        origin_evidence = origin_shift**2 / (mean_error + origin_distance * scale_error)
         offset_cost = np.minimum(
             np.log1p(mean_evidence),
-            np.log1p(origin_evidence) + np.log1p(lever * scale_error / mean_error) / 2,
+            np.log1p(origin_evidence) + np.log1p(origin_distance * scale_error / mean_error) / 2,
         )
         change = float(np.sum(np.log1p(scale_evidence) + offset_cost))
         mix, log_likelihoods = self.model.estimate_mix(self.target * scale + offset, mix)
@@ -131,6 +132,24 @@ class CorrectionSearch:
             latest = self.match_columns(mix)
             best = max(best, latest, key=lambda correction: correction.log_posterior)
         return best
+
+
+def fit_rotation(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return an orthogonal R near the identity such that the rows of `target`·R are near `source`.
+
+    This is iterative closest points: each step matches every target row to its nearest source rows.
+    A source row may have any number of matches, so the class mix may differ.
+    """
+    rotation = identity = np.eye(source.shape[1])
+    half_norms, count = np.sum(source**2, axis=1) / 2, min(_NEIGHBOR_COUNT, len(source))
+    for _ in range(_ROTATION_STEPS):
+        distances = half_norms - target @ rotation @ source.T
+        matches = source[np.argpartition(distances, count - 1)[:, :count]].mean(axis=1)
+        left, _, right = np.linalg.svd(target.T @ matches + _IDENTITY_WEIGHT * identity)
+        previous, rotation = rotation, left @ right
+        if np.abs(rotation - previous).max() < _TOLERANCE:
+            break
+    return rotation
 
 
 def _compute_shrinkage(evidence: np.ndarray) -> np.ndarray:

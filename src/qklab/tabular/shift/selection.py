@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
 
 from qklab.tabular.shift.class_model import ClassModel
-from qklab.tabular.shift.corrections import Correction, CorrectionSearch
+from qklab.tabular.shift.corrections import Correction, CorrectionSearch, fit_rotation
 from qklab.tabular.shift.gap import Gap, GapMeter
-from qklab.tabular.shift.rotation import rotate_out_of_fold
 
 # Gaps are in standard errors. A shift needs more evidence than a misfit of its correction.
 _MIN_SHIFT_GAP = 3.0
@@ -17,8 +18,8 @@ _MAX_FITTED_GAP = 1.5
 _MAX_RESIDUAL_FRACTION = 0.1
 _MAX_STANDARDIZED_FRACTION = 0.15
 _MAX_CHANGE_RATIO = 1.5
-_TIE_ERRORS = 1.5
-_MIN_DISAGREEMENT = 0.2
+# Log posteriors tie within their sampling error, plus the class densities' error in nats a row.
+_TIE_ERRORS, _MODEL_ERROR = 1.5, 0.25
 _MAX_DISTANCE_RATIO = 0.75
 _MAX_ROTATED_DISTANCE_RATIO = 0.95
 _MAX_ROTATED_COLUMNS = 100
@@ -62,6 +63,7 @@ class Selector:
         self.target, self.model = target, ClassModel(source, labels)
         self.search = CorrectionSearch(self.model, target, origin)
         self.meter, self.classifier = GapMeter(source, labels), fit_classifier(source, labels)
+        self.unadapted_labels = self.classifier.predict(target)
         self.identity = self.search.fit_identity()
         self.standardization = self.search.match_columns(self.model.prior)
         self.initial_gap = self.measure_gap(self.identity)
@@ -80,10 +82,14 @@ class Selector:
 
     @cached_property
     def _rotated_distance(self) -> float:
-        """`_measure_distance` under a rotation, which is cross-validated against overfitting."""
+        """`_measure_distance` with each half of the rows under a rotation fitted on the other."""
         if self.target.shape[1] > _MAX_ROTATED_COLUMNS:
             return np.inf
-        return self._measure_row_distance(rotate_out_of_fold(self.model.rows, self.target))
+        halves = self.target[::2], self.target[1::2]
+        rotated = [
+            rows @ fit_rotation(self.model.rows, other) for rows, other in permutations(halves)
+        ]
+        return self._measure_row_distance(np.vstack(rotated))
 
     @cached_property
     def _rotation(self) -> Selection:
@@ -101,6 +107,26 @@ class Selector:
             return replace(selection, allows_tca=True)
         return selection
 
+    def estimate_worst_loss(self, labels: np.ndarray) -> float:
+        """Return how much accuracy the target's `labels` may lose against no correction.
+
+        Offsets and scales can match any class mix, which leaves only the classes' shapes to
+        identify it. The result is the largest over the mixes that explain the target about equally.
+        """
+        prior, unadapted = self.model.prior, self.unadapted_labels
+        fixed = [replace(self.search.match_columns(m), mix=m) for m in (prior, *np.eye(len(prior)))]
+        fitting = list(filter(self._closes_gap, [self.identity, *self.column_corrections, *fixed]))
+        best = max(fitting, key=lambda correction: correction.log_posterior, default=self.identity)
+        losses, rows = [0.0], np.arange(len(labels))
+        for alternative in fitting:
+            error = (best.log_likelihoods - alternative.log_likelihoods).std() * len(rows) ** 0.5
+            tolerance = _TIE_ERRORS * error + _MODEL_ERROR * len(rows)
+            if best.log_posterior - alternative.log_posterior < tolerance:
+                votes = self.classifier.predict_proba(alternative.apply(self.target))
+                posterior = normalize((votes + 0.01) * alternative.mix / prior, "l1")
+                losses.append(np.mean(posterior[rows, unadapted] - posterior[rows, labels]))
+        return max(losses)
+
     def _select_affine_correction(self) -> Selection:
         gap = self.initial_gap
         if gap.significance < _MIN_SHIFT_GAP:
@@ -110,10 +136,10 @@ class Selector:
             reason += ", so only the votes are weighted by that mix"
             return Selection("none", self.identity, reason, weights_votes=True)
         best = self.column_corrections[0]
-        rival_distance = min(
+        other_distance = min(
             map(self._measure_distance, (self.identity, best, self.standardization))
         )
-        is_nearest = self._rotated_distance < _MAX_ROTATED_DISTANCE_RATIO * rival_distance
+        is_nearest = self._rotated_distance < _MAX_ROTATED_DISTANCE_RATIO * other_distance
         if is_nearest and (
             self._closes_gap(self._rotation.correction) or not self._closes_gap(best)
         ):
@@ -121,46 +147,24 @@ class Selector:
         # One class can imitate a rotated domain, but only through a far larger correction.
         is_plausible = best.change < _MAX_CHANGE_RATIO * self.standardization.change
         if is_plausible and self._closes_gap(best):
-            selection = self._break_tie(best)
-        elif self._closes_gap(self.standardization):
-            selection = self._select_columns(self.standardization)
-        else:
-            return self._select_fallback(gap)
-        before, after = map(self._predict_labels, (self.identity, selection.correction))
-        if np.mean(before != after) > 0.5 and not self._is_nearer(selection.correction):
+            return self._select_columns(best)
+        if self._closes_gap(self.standardization):
+            return self._select_columns(self.standardization)
+        return self._select_fallback(gap)
+
+    def _select_columns(self, correction: Correction) -> Selection:
+        is_changed = self.classifier.predict(correction.apply(self.target)) != self.unadapted_labels
+        if is_changed.mean() > 0.5 and not self._is_nearer(correction):
             reason = (
                 "the data cannot decide, because the best correction changes most labels without "
                 "bringing the rows much nearer to the source's"
             )
             return Selection("none", self.identity, reason, is_ambiguous=True)
-        return selection
-
-    def _select_columns(self, correction: Correction) -> Selection:
         reason = "an offset and a scale for each column explain the shift"
         if self._compute_mix_distance(correction.mix) > _MAX_EQUAL_MIX_DISTANCE:
             reason += ", together with a changed class mix"
         is_similar = self._is_similar(self.measure_gap(correction).mix)
         return Selection("columns", correction, reason, allows_tca=is_similar, weights_votes=True)
-
-    def _break_tie(self, best: Correction) -> Selection:
-        """Among corrections that fit as well as `best` but disagree, change the fewest labels."""
-        predicted = self._predict_labels(best)
-        rivals = [
-            rival
-            for rival in self.column_corrections[1:]
-            if _is_tied(rival, best)
-            and np.mean(self._predict_labels(rival) != predicted) > _MIN_DISAGREEMENT
-            and self._closes_gap(rival)
-        ]
-        if not rivals:
-            return self._select_columns(best)
-        unadapted = self._predict_labels(self.identity)
-        smallest = min([best, *rivals], key=lambda c: np.sum(self._predict_labels(c) != unadapted))
-        reason = (
-            "the data cannot decide between per-column corrections that fit equally well and "
-            "give different labels, so this is the one that changes the fewest labels"
-        )
-        return Selection("columns", smallest, reason, is_ambiguous=True, weights_votes=True)
 
     def _select_fallback(self, gap: Gap) -> Selection:
         """Select where no per-column correction explains the shift."""
@@ -216,18 +220,9 @@ class Selector:
     def _compute_mix_distance(self, mix: np.ndarray) -> float:
         return float(np.abs(mix - self.model.prior).sum() / 2)
 
-    def _predict_labels(self, correction: Correction) -> np.ndarray:
-        return self.classifier.predict(correction.apply(self.target))
-
     def _measure_votes(self, correction: Correction) -> np.ndarray:
-        """Return the winning class's share of each row's votes."""
+        """Return the winning class's fraction of each row's votes."""
         return self.classifier.predict_proba(correction.apply(self.target)).max(axis=1)
-
-
-def _is_tied(rival: Correction, best: Correction) -> bool:
-    differences = best.log_likelihoods - rival.log_likelihoods
-    error = np.sqrt(len(differences)) * differences.std()
-    return best.log_posterior - rival.log_posterior < _TIE_ERRORS * error
 
 
 def is_significantly_positive(differences: np.ndarray) -> bool:
