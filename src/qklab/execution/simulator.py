@@ -1,7 +1,12 @@
 """The executor that computes exact distributions on a `Simulator` and draws shots from them."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit
@@ -11,97 +16,111 @@ from qklab.execution.base import ExecutionSettings, Executor, partition_records
 from qklab.execution.requests import BasisRequest, Embedding, PairRequest, Request, count_pairs
 from qklab.execution.state_cache import get_states
 from qklab.simulation.aer_states import compute_outcome_probabilities, simulate_statevector
-from qklab.simulation.base import Simulator, States, sum_signs
+from qklab.simulation.base import Job, Simulator, States
+from qklab.simulation.registry import rank_simulators
 from qklab.simulation.sampling import draw_outcomes, draw_pairs
 from qklab.simulation.statevector.measurement import mirror_lower_triangle
+from qklab.simulation.statevector.simulator import StatevectorSimulator
 from qklab.storage.lookup import load_cached_pairs, load_cached_records
 from qklab.utils.cost import Cost, record_cost
+from qklab.utils.errors import RowError
 from qklab.utils.hashing import compute_digest, compute_row_ids
-from qklab.utils.memory import get_block_bytes, partition_rows
+from qklab.utils.memory import partition_rows
 from qklab.utils.seeds import derive_seed
-from qklab.utils.threads import run_strided
+from qklab.utils.threads import get_thread_count, run_strided
 
 _SELF_PAIR_ROWS = 64
+# Callers may pass blocks of thousands of rows, since large states are prepared in parts here.
+_MAX_ROW_BYTES = 2**14
+# Exact values are stored if one core computes them in more than these times together.
+MIN_STORED_CALL_SECONDS, MIN_STORED_VALUE_SECONDS = 0.02, 5e-7
+
+# Returns the values of two sets of rows; with no second set, the lower triangle of the first.
+type _TileFunction = Callable[[Embedding, Embedding | None], np.ndarray]
 
 
 class SimulatorExecutor(Executor):
-    """Prepares one state a row. With `settings.device`, `simulator` models that device's noise."""
+    """Prepares one state a row. With `settings.device`, `simulator` models that device's noise.
+
+    `simulator` defines the accuracy, the store's keys and an embedding's states. With
+    `settings.simulator="auto"`, a copy of the executor may run a job on a faster one.
+    """
 
     def __init__(self, settings: ExecutionSettings, simulator: Simulator) -> None:
         super().__init__(settings)
-        self.simulator = simulator
+        self.simulator, self._approximation_key = simulator, simulator.approximation_key
 
     def get_row_bytes(self, request: PairRequest) -> int:
         if self.simulator.is_lazy:
             return 0
-        # Callers size their blocks by the host's memory, and the simulator may have its own.
-        state_bytes = self.simulator.get_state_bytes(request.feature_map)
-        return state_bytes * get_block_bytes() // self.simulator.block_bytes
+        return min(_MAX_ROW_BYTES, self.simulator.get_state_bytes(request.feature_map))
 
     def embed_rows(self, request: Request, rows: np.ndarray) -> Embedding:
+        """Attach the states if they fit in a block and need no store or other simulator."""
         embedding = super().embed_rows(request, rows)
-        if isinstance(request, PairRequest) and self._keeps_states(request, len(rows)):
-            embedding.vectors = self._get_states(request, embedding)
+        if not isinstance(request, PairRequest) or self.simulator.is_lazy:
+            return embedding
+        if (
+            len(rows) * self.simulator.get_state_bytes(request.feature_map)
+            > self.simulator.block_bytes
+        ):
+            return embedding
+        row_count = max(len(rows), self.settings.expected_row_count)
+        pair_count = len(rows) * (row_count + 1) // 2
+        job = Job(request.feature_map, rows, row_count, pair_count, request.sensitivity)
+        first, *fallbacks = self._list_executors(job, pair_count)
+        if first.simulator is self.simulator and first.settings.store is None:
+            with suppress(*[RowError] * len(fallbacks)):
+                embedding.vectors = self._get_states(request, embedding)
         return embedding
 
     def run_pairs(
         self, request: PairRequest, left: Embedding, right: Embedding | None = None
     ) -> np.ndarray:
-        self.plan_request(request, count_pairs(left, right))
-        other = left if right is None else right
-        state_bytes = self.simulator.get_state_bytes(request.feature_map)
-        max_rows = self.simulator.max_tile_rows
-        height = max(1, min(max_rows, self.simulator.block_bytes // state_bytes))
-        if is_one_tile := max(len(left), len(other)) <= height:
-            matrix = self._load_tile(request, left, right)
-        else:
-            # Where the states set the height, both sides together take a block and a half.
-            width = height if height == max_rows else max(1, height // 2)
-            matrix = np.empty((len(left), len(other)))
-            for rows in partition_rows(len(left), 1, height):
-                band = left[rows]
-                if self._keeps_states(request, 1):
-                    band.vectors = self._get_states(request, band)
-                column_count = rows.start if right is None else len(other)
-                for columns in partition_rows(column_count, 1, width) if column_count else ():
-                    matrix[rows, columns] = self._load_tile(request, band, other[columns])
-                if right is None:
-                    matrix[rows, rows] = self._load_tile(request, band)
-        is_filled = is_one_tile and self.simulator.fills_upper_triangle and not self.settings.shots
-        if right is None and not is_filled:
-            mirror_lower_triangle(matrix)
-        for embedding in (left,) if right is None else (left, right):
-            self._record_stored_errors(request, embedding)
-        return matrix
+        self.plan_request(request, pair_count := count_pairs(left, right))
+        sides = [left] if right is None else [left, right]
+        if all(side.vectors is not None for side in sides):
+            return self._compute_matrix(request, left, right)
+
+        def run(executor: SimulatorExecutor) -> np.ndarray:
+            if executor.simulator is self.simulator:
+                return executor._load_matrix(request, *sides)
+            return executor._load_matrix(request, *(replace(s, vectors=None) for s in sides))
+
+        rows = np.concatenate([side.rows for side in sides])
+        job = Job(request.feature_map, rows, len(rows), max(1, pair_count), request.sensitivity)
+        return self._run_job(job, pair_count, run)
 
     def run_self_pairs(self, request: PairRequest, rows: Embedding) -> np.ndarray:
         self.plan_request(request, len(rows))
         blocks = partition_rows(len(rows), 1, _SELF_PAIR_ROWS)
-        return np.concatenate([self._load_tile(request, rows[b]).diagonal() for b in blocks])
+        return np.concatenate([self._load_matrix(request, rows[b]).diagonal() for b in blocks])
 
     def run_bases(
         self, request: BasisRequest, rows: Embedding
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        blocks = partition_records(request, len(rows))
+        blocks, shape = partition_records(request, len(rows)), request.record_shape
         self.plan_request(request, len(rows) * len(request.bases))
+        job = Job(request.feature_map, rows.rows, len(rows), 0, request.sensitivity)
+        executor = self._copy_executor(
+            self.simulator, self._estimate_seconds(job), len(rows) * math.prod(shape)
+        )
         for block in blocks:
-            shape = request.record_shape
-            yield block, self._load_records(request, rows[block], shape, self._compute_records)
+            yield block, executor._load_records(request, rows[block], shape, self._compute_records)
 
     def run_expectations(self, request: BasisRequest, rows: Embedding) -> np.ndarray:
-        shape = request.bases.shape[:2]
-        expectations = np.empty((len(rows), *shape))
-        if self.settings.store is not None and self.simulator.approximation_key is None:
-            for block, records in self.run_bases(request, rows):
-                expectations[block] = sum_signs(records) / (self.settings.shots or 1)
-            return expectations
         self.plan_request(request, len(rows) * len(request.bases))
-        row_bytes = len(request.bases) * self.simulator.get_state_bytes(request.feature_map)
-        for block in partition_rows(len(rows), row_bytes, self.simulator.block_bytes // 4):
-            expectations[block] = self._load_records(
-                request, rows[block], shape, self._compute_expectations, "expectations"
-            )
-        return expectations
+        shape = request.bases.shape[:2]
+
+        def run(executor: SimulatorExecutor) -> np.ndarray:
+            compute = executor._compute_expectations
+            return executor._load_records(request, rows, shape, compute, "expectations")
+
+        job = Job(request.feature_map, rows.rows, len(rows), 0, request.sensitivity)
+        if self.settings.shots is not None:
+            # Simulators draw these shots differently, so the selection must ignore the batch.
+            job = job._replace(rows=rows.rows[:0], row_count=_SELF_PAIR_ROWS)
+        return self._run_job(job, len(rows) * math.prod(shape), run)
 
     def run_circuit(self, circuit: QuantumCircuit, values: np.ndarray | None = None) -> csr_array:
         rows = np.empty((1, 0)) if values is None else np.array(values, float, order="C")
@@ -147,11 +166,36 @@ class SimulatorExecutor(Executor):
     def _shot_seed(self) -> np.uint64:
         return np.uint64(derive_seed(self.settings.seed, "shots"))
 
-    def _keeps_states(self, request: PairRequest, row_count: int) -> bool:
-        """With a store, states are prepared only for the entries that it lacks."""
-        if self.settings.store is not None or self.simulator.is_lazy:
-            return False
-        return row_count * self.get_row_bytes(request) <= get_block_bytes() or row_count == 1
+    def _estimate_seconds(self, job: Job) -> float:
+        """Return the time of exact values, if a store makes it matter, and else infinity."""
+        if self.settings.store is None or self.settings.shots or self._approximation_key:
+            return math.inf
+        return StatevectorSimulator.estimate_seconds(job, math.inf)
+
+    def _copy_executor(self, simulator: Simulator, seconds: float, value_count: int) -> Self:
+        """Return this executor on `simulator`, with its store only if that saves time or shots."""
+        executor = copy.copy(self)
+        executor.simulator = simulator
+        limit = MIN_STORED_CALL_SECONDS + MIN_STORED_VALUE_SECONDS * value_count
+        if self.settings.shots is None and seconds * get_thread_count() < limit:
+            executor.settings = replace(self.settings, store=None)
+        return executor
+
+    def _list_executors(self, job: Job, value_count: int) -> list[Self]:
+        if self.settings.simulator != "auto" or self.settings.device is not None:
+            return [self._copy_executor(self.simulator, self._estimate_seconds(job), value_count)]
+        ranking = rank_simulators(job, self.simulator)
+        return [
+            self._copy_executor(simulator, seconds, value_count) for simulator, seconds in ranking
+        ]
+
+    def _run_job(self, job: Job, value_count: int, run: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """Return `run` of the fastest executor whose simulator refuses no row."""
+        *executors, last = self._list_executors(job, value_count)
+        for executor in executors:
+            with suppress(RowError):
+                return run(executor)
+        return run(last)
 
     def _get_states(self, request: Request, rows: Embedding) -> States:
         states = rows.vectors if isinstance(request, PairRequest) else None
@@ -163,11 +207,17 @@ class SimulatorExecutor(Executor):
 
     def _record_stored_errors(self, request: Request, rows: Embedding) -> None:
         """Report the error bound of rows whose values came from the store."""
-        if self.settings.store is None or self.simulator.approximation_key is None:
+        if self.settings.store is None or self._approximation_key is None:
             return
 
         def compute_errors(indices: np.ndarray) -> np.ndarray:
-            return self.simulator.get_state_errors(self._get_states(request, rows[indices]))
+            get_errors, blocks = (
+                self.simulator.get_state_errors,
+                self._partition_states(request, indices),
+            )
+            return np.concatenate(
+                [get_errors(self._get_states(request, rows[indices[b]])) for b in blocks]
+            )
 
         errors, collection = np.empty(len(rows)), self._get_collection(request, "records", "errors")
         load_cached_records(self.settings.store, collection, rows.ids, errors, compute_errors)
@@ -176,28 +226,69 @@ class SimulatorExecutor(Executor):
     def _get_collection(self, request: Request, kind: str, *details: object) -> str:
         settings, shots = self.settings, self.settings.shots
         circuit = request.feature_map if settings.device is None else self.get_transpiled(request)
-        if self.simulator.approximation_key is not None:
-            details += (self.simulator.approximation_key, request.sensitivity)
+        if self._approximation_key is not None:
+            details += (self._approximation_key, request.sensitivity)
         return f"{kind}/{compute_digest(circuit.key, shots, shots and settings.seed, *details)}"
 
-    def _load_tile(
+    def _partition_states(self, request: Request, rows: Sized, copy_count: int = 1) -> list[slice]:
+        """Split rows into blocks of states, with a row for each thread if memory allows."""
+        simulator = self.simulator
+        row_bytes = copy_count * simulator.get_state_bytes(request.feature_map)
+        thread_bytes = min(simulator.working_bytes // 2, get_thread_count() * row_bytes)
+        return partition_rows(len(rows), row_bytes, max(simulator.block_bytes // 4, thread_bytes))
+
+    def _load_matrix(
         self, request: PairRequest, left: Embedding, right: Embedding | None = None
     ) -> np.ndarray:
-        """Return `_compute_tile`, through the store if there is one."""
-        if self.settings.store is None:
-            return self._compute_tile(request, left, right)
-
-        def compute_missing(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            if right is not None or not np.array_equal(rows, columns):
-                return self._compute_tile(request, left[rows], (right or left)[columns])
-            values = self._compute_tile(request, left[rows], None)
-            mirror_lower_triangle(values)
-            return values
-
+        """Return `_compute_matrix`, through the store if there is one."""
+        if (store := self.settings.store) is None:
+            return self._compute_matrix(request, left, right)
         collection = self._get_collection(request, "pairs", self.settings.shots and request.test)
-        return load_cached_pairs(
-            self.settings.store, collection, left.ids, (right or left).ids, compute_missing
-        )
+
+        def load_tile(first: Embedding, second: Embedding | None) -> np.ndarray:
+            def compute_missing(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+                is_symmetric = second is None and np.array_equal(rows, columns)
+                other = None if is_symmetric else (second or first)[columns]
+                return self._compute_matrix(request, first[rows], other)
+
+            ids = first.ids, (second or first).ids
+            return load_cached_pairs(store, collection, *ids, compute_missing)
+
+        size = self.simulator.max_tile_rows
+        matrix = _assemble_tiles(load_tile, left, right, size, size)
+        if right is None:
+            mirror_lower_triangle(matrix)
+        for embedding in (left,) if right is None else (left, right):
+            self._record_stored_errors(request, embedding)
+        return matrix
+
+    def _compute_matrix(
+        self, request: PairRequest, left: Embedding, right: Embedding | None
+    ) -> np.ndarray:
+        """Hold as many states of the smaller side as fit, and prepare the other side in blocks."""
+        simulator, size = self.simulator, self.simulator.max_tile_rows
+        is_transposed = right is not None and right.vectors is None and len(right) > len(left)
+        if right is not None and is_transposed:
+            left, right = right, left
+        compute_tile, column_count = partial(self._compute_tile, request), len(right or left)
+        budget = max(simulator.working_bytes - 8 * len(left) * column_count, simulator.block_bytes)
+        capacity = budget // simulator.get_state_bytes(request.feature_map)
+        height = max(1, min(size, capacity // 8))
+        width = max(1, capacity - height)
+        if column_count + (right is not None) <= capacity:
+            height, width = max(1, min(height, capacity - column_count)), column_count
+
+        def attach_states(rows: Embedding) -> Embedding:
+            return replace(rows, vectors=self._get_states(request, rows))
+
+        def compute_held(first: Embedding, second: Embedding | None) -> np.ndarray:
+            return _assemble_tiles(compute_tile, attach_states(first), second, size, size)
+
+        matrix = _assemble_tiles(compute_held, left, right, height, width, attach_states)
+        is_filled = simulator.fills_upper_triangle and len(left) <= min(size, width)
+        if right is None and (self.settings.shots or not is_filled):
+            mirror_lower_triangle(matrix)
+        return np.ascontiguousarray(matrix.T) if is_transposed else matrix
 
     def _compute_tile(
         self, request: PairRequest, left: Embedding, right: Embedding | None
@@ -242,10 +333,39 @@ class SimulatorExecutor(Executor):
         return records
 
     def _compute_expectations(self, request: BasisRequest, rows: Embedding) -> np.ndarray:
-        states, bases, shots = self._get_states(request, rows), request.bases, self.settings.shots
-        if shots is None:
-            return self.simulator.compute_expectations(states, bases)
-        return self.simulator.sample_expectations(states, bases, rows.ids, shots, self._shot_seed)
+        def compute_block(block: Embedding) -> np.ndarray:
+            states, simulator = self._get_states(request, block), self.simulator
+            if shots is None:
+                return simulator.compute_expectations(states, bases)
+            return simulator.sample_expectations(states, bases, block.ids, shots, self._shot_seed)
+
+        bases, shots = request.bases, self.settings.shots
+        blocks = self._partition_states(request, rows, 1 if shots is None else 2 * len(bases))
+        return np.concatenate([compute_block(rows[block]) for block in blocks])
+
+
+def _assemble_tiles(
+    compute_tile: _TileFunction,
+    left: Embedding,
+    right: Embedding | None,
+    height: int,
+    width: int,
+    prepare_columns: Callable[[Embedding], Embedding] = lambda columns: columns,
+) -> np.ndarray:
+    """Return a matrix, or with no `right` its lower triangle, by bands of `width` columns."""
+    if len(right or left) <= width and (right is None or len(left) <= height):
+        return compute_tile(left, None if right is None else prepare_columns(right))
+    matrix = np.empty((len(left), len(right or left)))
+    for columns in partition_rows(len(right or left), 1, width):
+        band = prepare_columns((right or left)[columns])
+        if right is None:
+            matrix[columns, columns] = compute_tile(band, None)
+        for start in range(columns.stop if right is None else 0, len(left), height):
+            matrix[start : start + height, columns] = compute_tile(
+                left[start : start + height], band
+            )
+        del band  # before the next band is prepared
+    return matrix
 
 
 def _record_errors(request: Request, state_errors: np.ndarray) -> None:

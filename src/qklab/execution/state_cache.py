@@ -8,7 +8,7 @@ import numpy as np
 from qklab.execution.requests import Embedding, Request
 from qklab.simulation.base import Simulator, States
 from qklab.utils.hashing import match_ids
-from qklab.utils.memory import get_block_bytes
+from qklab.utils.memory import GIB, get_memory_limit
 
 _MAX_BATCHES = 8
 # Matching a batch takes time for each of its rows, in every later call on the same circuit.
@@ -33,7 +33,7 @@ def clear_state_cache() -> None:
 def get_states(simulator: Simulator, request: Request, rows: Embedding) -> States:
     """Return the rows' states, preparing only those that no cached batch holds."""
     circuit, row_bytes = request.feature_map, simulator.get_state_bytes(request.feature_map)
-    if len(rows) > _MAX_BATCH_ROWS or simulator.is_lazy:
+    if len(rows) > _MAX_BATCH_ROWS or len(rows) * row_bytes > _get_limit() or simulator.is_lazy:
         return simulator.prepare_states(circuit, rows.rows, request.sensitivity)
     approximation = simulator.approximation_key
     key = circuit.key, type(simulator), approximation, approximation and request.sensitivity
@@ -60,10 +60,12 @@ def get_states(simulator: Simulator, request: Request, rows: Embedding) -> State
     return simulator.concatenate_states(parts)[np.argsort(np.concatenate(indices))]
 
 
+def _get_limit() -> int:
+    return min(GIB // 2, get_memory_limit() // 16)
+
+
 def _add_batch(batch: _Batch) -> None:
-    limit = get_block_bytes() // 4
     with _lock:
-        if batch.byte_count <= limit:
-            _batches.append(batch)
-        while len(_batches) > _MAX_BATCHES or sum(b.byte_count for b in _batches) > limit:
+        _batches.append(batch)
+        while len(_batches) > _MAX_BATCHES or sum(b.byte_count for b in _batches) > _get_limit():
             del _batches[0]

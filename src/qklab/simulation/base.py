@@ -26,8 +26,8 @@ class UnsupportedError(ValueError):
 class Job(NamedTuple):
     """The work for which `simulator="auto"` selects a simulator.
 
-    `row_count` states are prepared, of which `rows` are a sample. Then `pair_count` overlaps are
-    computed or, if that is 0, every state's Bloch vectors. `sensitivity` is as in `prepare_states`.
+    `row_count` states are prepared; `rows` are their values, if known. Then `pair_count` overlaps
+    are computed or, if that is 0, all Bloch vectors. `sensitivity` is as in `prepare_states`.
     """
 
     circuit: KeyedCircuit
@@ -58,10 +58,15 @@ class Simulator(ABC):
         """The size of the states that a caller may hold in one batch."""
         return get_block_bytes()
 
+    @property
+    def working_bytes(self) -> int:
+        """The size of all the states that one matrix may hold at a time."""
+        return self.block_bytes * 3 // 2
+
     @classmethod
-    def is_suitable(cls, circuit: KeyedCircuit, row_count: int) -> bool:
-        """Return whether `simulator="auto"` may select this class for about `row_count` rows."""
-        return True
+    def create_exact(cls) -> "Simulator":
+        """Return the instance whose time `estimate_seconds` gives."""
+        return cls()
 
     @classmethod
     def estimate_seconds(cls, job: Job, max_seconds: float) -> float:

@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 from sklearn.utils import gen_batches
 
+from qklab.utils.context import get_context
+
 GIB = 2**30
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -32,6 +34,12 @@ def get_memory_limit() -> int:
 def get_block_bytes() -> int:
     """Return the size of one block of work that can be split."""
     return min(GIB // 2, get_memory_limit() // 4)
+
+
+def get_working_bytes() -> int:
+    """Return the memory for the states of one call. Parallel tasks divide it among themselves."""
+    task_count = (os.cpu_count() or 1) if get_context().is_worker else 1
+    return max(get_block_bytes(), get_memory_limit() * 2 // 3 // task_count)
 
 
 def _format_gigabytes(byte_count: float) -> str:

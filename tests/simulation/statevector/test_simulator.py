@@ -1,7 +1,10 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from maps import build_heisenberg_map
 from qiskit.circuit import Gate, Parameter, ParameterVector, QuantumCircuit
 from qiskit.circuit.library import (
     HamiltonianGate,
@@ -9,6 +12,7 @@ from qiskit.circuit.library import (
     PauliEvolutionGate,
     RYGate,
     UnitaryGate,
+    XXPlusYYGate,
     efficient_su2,
     pauli_feature_map,
     z_feature_map,
@@ -20,11 +24,15 @@ from random_circuits import build_random_circuit, compute_central_differences
 from qklab import amplitude_map, iqp_map, statevectors
 from qklab.circuits.keys import KeyedCircuit
 from qklab.circuits.normalization import normalize_circuit
-from qklab.simulation.program.fusion import translate_circuit
+from qklab.simulation.program.fusion import PAIR, translate_schedule
 from qklab.simulation.program.scheduling import schedule_circuit
 from qklab.simulation.statevector.simulator import StatevectorSimulator
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+
+
+def translate_circuit(circuit, tile_bits=None):
+    return translate_schedule(schedule_circuit(circuit), tile_bits or circuit.num_qubits)
 
 
 def compute_qiskit_states(circuit, rows):
@@ -69,6 +77,38 @@ def test_statevectors_random_circuit_matches_qiskit(n_qubits, gate_count, seed):
 def test_pullback_random_circuit_matches_differences(n_qubits, gate_count, row_count, seed):
     circuit = build_random_circuit(n_qubits, gate_count, ParameterVector("θ", 3), seed)
     assert_pullback_matches_differences(circuit, draw_rows(circuit, row_count, seed))
+
+
+def build_pair_circuit(n_qubits, seed):
+    """Return runs of random gates on two qubits each, between random gates on all qubits."""
+    rng, parameters = np.random.default_rng(seed), ParameterVector("θ", 3)
+    circuit = build_random_circuit(n_qubits, 8, parameters, seed)
+    for _ in range(6):
+        pair, (first, second) = rng.permutation(n_qubits)[:2].tolist(), rng.choice(parameters, 2)
+        if rng.random() < 0.5:
+            circuit.rxx(first, *pair)
+            circuit.append(XXPlusYYGate(second, 0.3 * first), pair[::-1])
+            circuit.rzz(second, *pair)
+        else:
+            run = build_random_circuit(2, 5, parameters, int(rng.integers(2**32)))
+            circuit.compose(run, pair, inplace=True)
+    return circuit.compose(build_random_circuit(n_qubits, 8, parameters, seed + 1))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(2, 9), st.sampled_from([2, 9]), st.integers(0, 2**31))
+def test_fused_pairs_and_split_rows_match_qiskit(n_qubits, row_count, seed):
+    circuit = build_pair_circuit(n_qubits, seed)
+    tile_bits = n_qubits if n_qubits < 7 else 4
+    with patch("qklab.simulation.statevector.simulator.select_tile_bits", lambda *_: tile_bits):
+        assert_pullback_matches_differences(circuit, draw_rows(circuit, row_count, seed))
+
+
+def test_translation_fuses_pairs_and_applies_several_layers_in_one_pass():
+    circuit = build_heisenberg_map(17, 3)
+    program = translate_circuit(circuit, 11)
+    assert (program.steps[:, 0] == PAIR).sum() == 3 * 16
+    assert len(program.passes) == 2
 
 
 @pytest.mark.parametrize("n_qubits", [2, 5, 13])
@@ -158,10 +198,10 @@ def test_simulator_amplitude_map_matches_its_gates():
     assert_pullback_matches_differences(amplitude_map(5), draw_rows(amplitude_map(5)))
 
 
-@pytest.mark.parametrize("n_qubits", [1, 4])
+@pytest.mark.parametrize("n_qubits", [1, 4, 13])
 def test_bloch_vectors_match_qiskit(n_qubits):
     circuit = efficient_su2(n_qubits, reps=2)
-    rows = draw_rows(circuit, 9)
+    rows = draw_rows(circuit, 9 if n_qubits < 13 else 2)
     vectors, _ = StatevectorSimulator().differentiate_bloch_vectors(KeyedCircuit(circuit), rows)
     expected = [
         [[state.expectation_value(Pauli(axis), [q]) for q in range(n_qubits)] for axis in "XYZ"]

@@ -17,7 +17,7 @@ import numpy as np
 
 from qklab.simulation.mps.couplings import build_coupling_site, factorize_couplings
 from qklab.simulation.mps.factorization import factorize_site
-from qklab.simulation.mps.program import COUPLINGS, ROTATIONS
+from qklab.simulation.mps.program import COUPLINGS, PAIR, ROTATIONS
 from qklab.simulation.program.lowering import FIXED
 from qklab.utils.compilation import njit
 
@@ -41,11 +41,11 @@ def run_program(
     max_error: float,
     max_bond: int,
     max_product_bond: int,
-    is_strict: bool,
+    abort_error: float,
 ) -> tuple[np.ndarray, np.ndarray, float, float, int]:
     """Return the attributes of a `MatrixProductState`, and the limit flags.
 
-    If `is_strict`, return an unusable state as soon as a bond limit is binding.
+    Return no data as soon as a bond limit is binding and the error has reached `abort_error`.
     """
     tensors = [np.zeros((2, 1, 1), np.complex128) for _ in range(n_qubits)]
     for tensor in tensors:
@@ -87,6 +87,10 @@ def run_program(
                 alpha, beta, rho = factors[qubit, 0], factors[qubit, 1], factors[qubit, 2]
                 matrix, dropped = build_coupling_site(alpha, beta, rho, center, allowed)
                 step_error += dropped
+            elif kind == PAIR:
+                is_first, is_last = qubit == first_qubit, qubit + 1 == stop_qubit
+                items = integers[start:stop], numbers[start:stop]
+                matrix = _build_pair_site(*items, angles, is_first, is_last)
             else:
                 matrix = _build_operator_site(
                     integers, numbers, angles, start + qubit - first_qubit
@@ -99,18 +103,18 @@ def run_program(
             tensors[qubit], weight = tensor, weight + multiplicity * residual
             if residual > threshold and center.shape[1] == max_product_bond:
                 flags |= PRODUCT_LIMITED
-                if is_strict:
+                if error >= abort_error:
                     return bonds, np.empty(0, np.complex128), 1.0, 0.0, flags
         step_error += math.sqrt(weight) + _ROUNDING_ERROR * (stop_qubit - first_qubit)
         budget = max(budget - step_error, (1 - _PRODUCT_FRACTION - _DEGREE_FRACTION) * budget)
         center, norm = _reverse_center(center)
         retained *= norm
         center, sweep_error, is_limited = _sweep_left(
-            tensors, center, stop_qubit, first_qubit, budget, max_bond
+            tensors, center, stop_qubit, first_qubit + 1, budget, max_bond
         )
-        error, position = min(1.0, error + step_error + sweep_error), first_qubit
+        error, position = min(1.0, error + step_error + sweep_error), first_qubit + 1
         flags |= STATE_LIMITED * is_limited
-        if is_strict and is_limited:
+        if flags and error >= abort_error:
             return bonds, np.empty(0, np.complex128), 1.0, 0.0, flags
 
     center, sweep_error, _ = _sweep_left(tensors, center, position, np.intp(0), 0.0, max_bond)
@@ -204,6 +208,38 @@ def _build_operator_site(
             math.cos(phase), math.sin(phase)
         )
     return matrix
+
+
+@njit(cache=True, nogil=True)
+def _build_pair_site(
+    integers: np.ndarray, numbers: np.ndarray, angles: np.ndarray, is_first: bool, is_last: bool
+) -> np.ndarray:
+    """Return a site of Σ |y⟩⟨z| ⊗ Uyz, whose bond index is y + 2z."""
+    site = np.zeros((2 if is_last else 8, 2 if is_first else 8), np.complex128)
+    if not is_last:
+        for index in range(8):
+            is_used = not is_first or index >> 2 == index & 1
+            site[index, index >> 1 & 1 if is_first else index] = is_used
+        return site
+    gate, item = np.zeros((2, 4, 4), np.complex128), 0
+    for index in range(4):
+        gate[0, index, index] = 1
+    while item < len(integers):
+        cosine, sine, slot, stop = 0.0, 1.0, integers[item, 0], item + 1 + integers[item, 1]
+        if slot != FIXED:
+            cosine, sine = math.cos(angles[slot] / 2), math.sin(angles[slot] / 2)
+        for column in range(4):
+            for row in range(4):
+                gate[1, row, column] = gate[0, row, column]
+                gate[0, row, column] *= cosine
+            for entry in range(item + 1, stop):
+                value = sine * complex(numbers[entry, 0], numbers[entry, 1])
+                gate[0, integers[entry, 0], column] += value * gate[1, integers[entry, 1], column]
+        item = stop
+    for row in range(4):
+        for column in range(4):
+            site[row >> 1, 4 * (column >> 1) + (row & 1) + 2 * (column & 1)] = gate[0, row, column]
+    return site
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

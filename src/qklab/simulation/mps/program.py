@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from qklab.simulation.mps.states import decompose_array
-from qklab.simulation.mps.trellis import Operator, Site, build_block_operators, list_bits
-from qklab.simulation.program.lowering import FIXED, Dense
-from qklab.simulation.program.scheduling import Schedule, Stage
+from qklab.simulation.mps.trellis import Operator, Site, build_block_operators
+from qklab.simulation.program.lowering import FIXED, Dense, Pair
+from qklab.simulation.program.pairs import list_factor_items
+from qklab.simulation.program.scheduling import Schedule, Stage, list_bits
 
-ROTATIONS, OPERATOR, COUPLINGS = range(3)
+ROTATIONS, OPERATOR, COUPLINGS, PAIR = range(4)
 _HADAMARD = (0, 0.5**0.5, 0, 0.5**0.5)
 
 
@@ -23,6 +24,7 @@ class Program(NamedTuple):
                the item (row, column), (real, imaginary); a term is (mask, slot), weight.
     COUPLINGS  (qubit, later qubit, slot), weight. If a row's couplings have rank one, this step
                replaces the "skip count" operators that follow; otherwise it is ignored.
+    PAIR       `list_factor_items`, with the first qubit as bit 0.
 
     A step may use its `error_fractions` of the remaining error budget. `bond_bits[q]` bounds the
     base-2 logarithm of the exact bond dimension before qubit q.
@@ -87,7 +89,19 @@ class _Encoder:
         for step in steps:
             self._add_step(step, 1 / len(steps))
         for gate in stage.matrices:
-            self._add_step(self._encode_operator(_decompose_gate(gate)), 1)
+            if isinstance(gate, Pair):
+                self._add_step(self._encode_pair(gate), 1)
+            else:
+                self._add_step(self._encode_operator(_decompose_gate(gate)), 1)
+
+    def _encode_pair(self, pair: Pair) -> tuple[int, ...]:
+        start, (first, last) = len(self.integers), sorted(pair.qubits)
+        if pair.qubits[0] == last:
+            pair = pair._replace(factors=pair.factors[:, [0, 2, 1, 3]][..., [0, 2, 1, 3]])
+        for item in list_factor_items(pair):
+            self._add_item(item[:2], item[2:])
+        self.bond_bits[first + 1 : last + 1] += 2
+        return PAIR, start, len(self.integers), first, last + 1, 0
 
     def _add_item(self, integers: tuple, numbers: tuple = ()) -> None:
         self.integers.append((*integers, 0, 0, 0)[:5])
@@ -96,7 +110,7 @@ class _Encoder:
     def _add_step(self, step: tuple[int, ...], error_weight: float) -> None:
         kind, start, stop, first_qubit, stop_qubit, _ = step
         self.steps.append(step)
-        self.error_weights.append((error_weight, error_weight * (kind == OPERATOR)))
+        self.error_weights.append((error_weight, error_weight * (kind != COUPLINGS)))
         if kind == OPERATOR:
             left_bonds = [site[0] for site in self.integers[start:stop]]
             self.bond_bits[first_qubit:stop_qubit] += np.log2(left_bonds)

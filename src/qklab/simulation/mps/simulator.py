@@ -1,22 +1,22 @@
 """The `Simulator` on matrix product states."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import math
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from qklab.circuits.keys import KeyedCircuit
-from qklab.simulation.base import Simulator, UnsupportedError
-from qklab.simulation.mps import measurement, overlaps
+from qklab.simulation.base import Job, Simulator, UnsupportedError
+from qklab.simulation.mps import costs, measurement, overlaps
 from qklab.simulation.mps.evolution import PRODUCT_LIMITED, run_program
 from qklab.simulation.mps.program import Program, encode_schedule
 from qklab.simulation.mps.states import MatrixProductState, compress_statevector
 from qklab.simulation.program.expressions import evaluate_expressions
-from qklab.simulation.program.scheduling import schedule_circuit
+from qklab.simulation.program.scheduling import get_schedule
 from qklab.simulation.statevector.measurement import compute_basis_probabilities
-from qklab.simulation.statevector.simulator import StatevectorSimulator
+from qklab.simulation.statevector.simulator import StatevectorSimulator, fits_statevector
 from qklab.utils.cache import get_cached
 from qklab.utils.errors import RowError
 from qklab.utils.memory import require_memory
@@ -25,8 +25,12 @@ from qklab.utils.validation import check_count, check_positive
 
 # Without `max_bond_dimension`, a state that needs a larger bond dimension is refused.
 DEFAULT_BOND_LIMIT = 128
-_FALLBACK_BOND = 32
-# Up to this width every state is within that limit, and products have a higher one.
+# Where a statevector fits, `simulator="auto"` accepts this error of a kernel entry.
+EXACT_TOLERANCE = 1e-10
+# The bond dimension of a refused row that must have a state, and of one whose bound is then 1.
+_FALLBACK_BOND, _UNBOUNDED_BOND = 32, 4
+_WARNING_ERROR = 0.1
+# Up to this width every state is within `DEFAULT_BOND_LIMIT`, and products have a higher one.
 _NARROW_QUBITS = 15
 # Without `max_bond_dimension`, callers size their blocks for this bond dimension.
 _TYPICAL_BOND = 16
@@ -74,11 +78,31 @@ class MPSSimulator(Simulator):
     def approximation_key(self) -> str:
         return f"mps, tolerance={float(self.tolerance)}, bond={self.max_bond_dimension}"
 
+    @classmethod
+    def create_exact(cls) -> Simulator:
+        return _ExactMPSSimulator(tolerance=EXACT_TOLERANCE)
+
+    @classmethod
+    def estimate_seconds(cls, job: Job, max_seconds: float) -> float:
+        """Use the circuit's bound on the bonds if it is small, and else the largest row's."""
+        circuit = job.circuit
+        if costs.estimate_minimum(job) > max_seconds or (program := _get_program(circuit)) is None:
+            return math.inf
+        bonds = _bound_bonds(circuit)
+        if bonds.max() > costs.MAX_UNPROBED_BOND and len(job.rows):
+            limit = costs.find_bond_limit(job, program, bonds, max_seconds, DEFAULT_BOND_LIMIT)
+            row = job.rows[np.abs(job.rows).sum(axis=1).argmax()]
+            with limit_blas_threads():
+                state = limit and _evolve_row(
+                    circuit, row, EXACT_TOLERANCE / job.sensitivity, limit
+                )
+            if not state:
+                return math.inf
+            bonds = state.bonds
+        return costs.estimate_seconds(job, program, bonds)
+
     def get_state_bytes(self, circuit: KeyedCircuit) -> int:
-        cuts, program = np.arange(circuit.n_qubits + 1), _get_program(circuit)
-        bits = np.minimum(cuts, cuts[::-1]).clip(max=30)
-        bonds = 2.0 ** (bits if program is None else np.minimum(bits, program.bond_bits))
-        bonds = bonds.clip(max=self.max_bond_dimension or _TYPICAL_BOND)
+        bonds = _bound_bonds(circuit).clip(max=self.max_bond_dimension or _TYPICAL_BOND)
         return int(32 * bonds[:-1] @ bonds[1:])
 
     def prepare_states(
@@ -92,7 +116,8 @@ class MPSSimulator(Simulator):
         order = np.argsort(-np.abs(rows).sum(axis=1), kind="stable")
         for start in range(0, len(rows), _BATCH_ROWS):
             indices = order[start : start + _BATCH_ROWS]
-            states[indices] = _map_rows(prepare_state, indices)
+            with limit_blas_threads():
+                states[indices] = map_threads(prepare_state, indices.tolist())
             byte_count += sum(state.data.nbytes for state in states[indices])
             require_memory(
                 byte_count,
@@ -145,36 +170,30 @@ class MPSSimulator(Simulator):
     def _prepare_state(
         self, circuit: KeyedCircuit, rows: np.ndarray, max_error: float, index: int
     ) -> MatrixProductState:
-        row, program = rows[index : index + 1], _get_program(circuit)
-        is_strict = self.max_bond_dimension is None
-        max_bond = int(self.max_bond_dimension or DEFAULT_BOND_LIMIT)
-        if program is None:
-            vector = StatevectorSimulator().prepare_states(circuit, row)[0]
-            state = compress_statevector(vector, max_error, max_bond)
-            is_limited = state.bonds.max() == max_bond
-        else:
-            angles = evaluate_expressions(program.expressions, row)[0]
-            if not np.isfinite(angles).all():
-                raise ValueError(f"The feature map has an undefined or infinite angle at {row[0]}.")
-            run = partial(run_program, *program[:4], angles, circuit.n_qubits, max_error, max_bond)
-            # A product's bond may exceed the final one. Where only that limit binds, it is raised.
-            product_bond = max_bond * (4 if is_strict and circuit.n_qubits <= _NARROW_QUBITS else 2)
-            bonds, data, error, weight, flags = run(product_bond, is_strict)
-            while flags == PRODUCT_LIMITED and error > max_error and not is_strict:
-                product_bond *= 2
-                bonds, data, error, weight, flags = run(product_bond, is_strict)
-            state, is_limited = MatrixProductState(bonds, data, error, weight), bool(flags)
-        if is_strict and is_limited and state.error > max_error:
-            values = np.array2string(row[0], precision=4, threshold=8, edgeitems=4)
-            raise RowError(
-                row[0],
-                index,
-                f"{{row}}, with parameter values "
-                f"{values}, needs a bond dimension above {max_bond} to meet "
-                f"tolerance={self.tolerance:g}. Use a smaller scale or fewer layers, or accept an "
-                "approximation with simulator=MPSSimulator(max_bond_dimension=32) and read its "
-                "error bound from the kernel's truncation_error_.",
-            )
+        row, max_bond = rows[index], int(self.max_bond_dimension or DEFAULT_BOND_LIMIT)
+        abort_error = math.inf if self.max_bond_dimension else 0.0
+        if state := _evolve_row(circuit, row, max_error, max_bond, abort_error):
+            return state
+        values = np.array2string(row, precision=4, threshold=8, edgeitems=4)
+        raise RowError(
+            row,
+            index,
+            f"{{row}}, with parameter values {values}, needs a bond dimension above {max_bond} to "
+            f"meet tolerance={self.tolerance:g}. Use a smaller scale or fewer layers, or accept an "
+            "approximation with simulator=MPSSimulator(max_bond_dimension=32) and read its "
+            "error bound from the kernel's truncation_error_.",
+        )
+
+
+class _ExactMPSSimulator(MPSSimulator):
+    """Also refuses a row whose rounding errors exceed `tolerance`."""
+
+    def _prepare_state(
+        self, circuit: KeyedCircuit, rows: np.ndarray, max_error: float, index: int
+    ) -> MatrixProductState:
+        state = super()._prepare_state(circuit, rows, max_error, index)
+        if state.error + (1 - state.retained_weight) > max_error:
+            raise RowError(rows[index], index, f"{{row}} exceeds tolerance={self.tolerance:g}.")
         return state
 
 
@@ -188,17 +207,50 @@ class TruncatingMPSSimulator(MPSSimulator):
     def _prepare_state(
         self, circuit: KeyedCircuit, rows: np.ndarray, max_error: float, index: int
     ) -> MatrixProductState:
-        with suppress(RowError):
-            return super()._prepare_state(circuit, rows, max_error, index)
-        simulator = MPSSimulator(max_bond_dimension=_FALLBACK_BOND)
-        return simulator._prepare_state(circuit, rows, max_error, index)
+        evolve = partial(_evolve_row, circuit, rows[index], max_error)
+        state = evolve(DEFAULT_BOND_LIMIT) or evolve(_FALLBACK_BOND, 1.0)
+        state = state or evolve(_UNBOUNDED_BOND, math.inf)
+        assert state is not None
+        if state.error > _WARNING_ERROR:
+            warnings.warn(
+                f"A row needs a bond dimension above {DEFAULT_BOND_LIMIT}, so it was truncated, "
+                f"with an error bound above {_WARNING_ERROR}. Use a smaller scale or fewer layers.",
+                stacklevel=2,
+            )
+        return state
 
 
-def _map_rows(
-    prepare_state: Callable[[int], MatrixProductState], indices: np.ndarray
-) -> list[MatrixProductState]:
-    with limit_blas_threads():
-        return map_threads(prepare_state, indices.tolist())
+def _evolve_row(
+    circuit: KeyedCircuit,
+    row: np.ndarray,
+    max_error: float,
+    max_bond: int,
+    abort_error: float = 0.0,
+) -> MatrixProductState | None:
+    """Return the row's state, or `None` if `max_bond` binds at an error from `abort_error`."""
+    if (program := _get_program(circuit)) is None:
+        vector = StatevectorSimulator().prepare_states(circuit, row[None])[0]
+        state = compress_statevector(vector, max_error, max_bond)
+        is_limited = state.bonds.max() == max_bond and state.error > max(max_error, abort_error)
+        return None if is_limited else state
+    angles = evaluate_expressions(program.expressions, row[None])[0]
+    if not np.isfinite(angles).all():
+        raise ValueError(f"The feature map has an undefined or infinite angle at {row}.")
+    run = partial(run_program, *program[:4], angles, circuit.n_qubits, max_error, max_bond)
+    # A product's bond may exceed the final one. Where only that limit binds, it is raised.
+    product_bond = max_bond * (4 if not abort_error and circuit.n_qubits <= _NARROW_QUBITS else 2)
+    bonds, data, error, weight, flags = run(product_bond, abort_error)
+    while flags == PRODUCT_LIMITED and error > max_error and len(data):
+        product_bond *= 2
+        bonds, data, error, weight, flags = run(product_bond, abort_error)
+    return MatrixProductState(bonds, data, error, weight) if len(data) else None
+
+
+def _bound_bonds(circuit: KeyedCircuit) -> np.ndarray:
+    """Return an upper bound on each exact bond dimension, for any row."""
+    cuts, program = np.arange(circuit.n_qubits + 1), _get_program(circuit)
+    bits = np.minimum(cuts, cuts[::-1]).clip(max=30)
+    return 2.0 ** (bits if program is None else np.minimum(bits, program.bond_bits))
 
 
 def _get_program(circuit: KeyedCircuit) -> Program | None:
@@ -206,9 +258,9 @@ def _get_program(circuit: KeyedCircuit) -> Program | None:
 
     def build_program() -> Program | None:
         try:
-            return encode_schedule(schedule_circuit(circuit.circuit))
+            return encode_schedule(get_schedule(circuit))
         except UnsupportedError as error:
-            if StatevectorSimulator.is_suitable(circuit, 1):
+            if fits_statevector(circuit):
                 return None
             raise UnsupportedError(
                 f"MPSSimulator cannot apply '{error}', and {circuit.n_qubits} qubits are too many "

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from qklab.simulation.program.scheduling import list_bits
+
 # An operator's bond dimension is at most 2 to this power; a block that needs more is split.
 _MAX_STATE_BITS = 4
 
@@ -36,14 +38,6 @@ class Operator(NamedTuple):
 
     first_qubit: int
     sites: list[Site]
-
-
-def list_bits(mask: int) -> list[int]:
-    bits = []
-    while mask:
-        bits.append(_get_lowest_bit(mask))
-        mask &= mask - 1
-    return bits
 
 
 def build_block_operators(

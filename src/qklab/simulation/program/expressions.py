@@ -31,13 +31,17 @@ class ExpressionTable:
 
     def __init__(self, parameters: ParameterVector) -> None:
         self._parameters = list(parameters)
+        self.constants: dict[int, float] = {}
         self._slots: dict[tuple[int, float, int], int] = {}
         self._angles: dict[str, tuple[int, ParameterExpression]] = {}
 
     def add_angle(self, value: ParameterExpression | float) -> int:
         """Return the slot that will hold `value`, modulo 4π."""
         if not isinstance(value, ParameterExpression):
-            return self._add_operation(_WRAP, self._add_operation(_CONSTANT, float(value)))
+            slot = self._add_operation(_WRAP, self._add_operation(_CONSTANT, float(value)))
+            if math.isfinite(value):
+                self.constants[slot] = float(value)
+            return slot
         text = str(value)
         if text not in self._angles:
             try:

@@ -76,22 +76,6 @@ def count_trailing_zeros(_: Any, number: Any) -> Any:
     return types.intp(types.intp), generate_code
 
 
-@intrinsic
-def exchange_lanes(_: Any, value: Any, bit: Any) -> Any:
-    """Return the vector whose lane k is lane k XOR `bit` of `value`, for a `bit` of 1, 2 or 4."""
-
-    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (vector, selected_bit), result = arguments, arguments[0]
-        for bit in (1, 2, 4):
-            indices = ir.VectorType(ir.IntType(32), LANES)([k ^ bit for k in range(LANES)])
-            is_selected = builder.icmp_signed("==", selected_bit, selected_bit.type(bit))
-            shuffled = builder.shuffle_vector(vector, vector, indices)
-            result = builder.select(is_selected, shuffled, result)
-        return result
-
-    return _lanes(_lanes, types.intp), generate_code
-
-
 def _define_unary(name: str) -> Any:
     @intrinsic
     def function(_: Any, value: Any) -> Any:
@@ -133,7 +117,7 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1))
 
 
-@njit(inline="always")
+@njit(cache=True, forceinline=True)
 def compute_cos_sin(angle: Any) -> tuple[Any, Any]:
     """Return the cosine and sine to rounding error, for angles up to 1e6."""
     quarters = _round(angle * splat(2 / math.pi))

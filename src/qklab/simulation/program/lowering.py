@@ -2,7 +2,7 @@
 
 import cmath
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -65,9 +65,21 @@ class Pair(NamedTuple):
 Primitive = Rotation | Hadamard | Phase | Cnot | Dense | Pair
 
 
+class Group(NamedTuple):
+    """The primitives of one two-qubit gate, which are fused together or not at all."""
+
+    qubits: tuple[int, ...]
+    primitives: list[Primitive]
+
+
+def flatten_groups(gates: Iterable[Primitive | Group]) -> Iterator[Primitive]:
+    for gate in gates:
+        yield from gate.primitives if isinstance(gate, Group) else (gate,)
+
+
 def lower_circuit(
     circuit: QuantumCircuit, table: ExpressionTable, qubit_indices: tuple[int, ...]
-) -> Iterator[Primitive]:
+) -> Iterator[Primitive | Group]:
     """Yield the primitives of `circuit`, whose qubit k is `qubit_indices[k]`."""
     index_by_qubit = dict(zip(circuit.qubits, qubit_indices, strict=True))
     if circuit.global_phase != 0:
@@ -75,7 +87,8 @@ def lower_circuit(
     for gate in circuit.data:
         qubits = tuple([index_by_qubit[qubit] for qubit in gate.qubits])
         if gate.is_standard_gate():
-            yield from _lower_standard_gate(gate, table, qubits)
+            primitives = list(_lower_standard_gate(gate, table, qubits))
+            yield from [Group(qubits, primitives)] if len(qubits) == 2 else primitives
         elif gate.name not in ("barrier", "delay"):
             yield from _lower_custom_gate(gate.operation, table, qubits)
 
@@ -112,12 +125,12 @@ def _lower_standard_gate(
         yield Rotation(qubits[0], FIXED, (a.real, -b.imag, b.real, -a.imag))
         yield Phase((), add_angle(phase), 1)
     else:
-        yield from lower_circuit(gate.operation.definition, table, qubits)
+        yield from flatten_groups(lower_circuit(gate.operation.definition, table, qubits))
 
 
 def _lower_custom_gate(
     gate: Gate, table: ExpressionTable, qubits: tuple[int, ...]
-) -> Iterator[Primitive]:
+) -> Iterator[Primitive | Group]:
     """Qiskit takes a gate's own matrix before its definition, which may only approximate it."""
     if isinstance(gate, PauliEvolutionGate) and not is_approximate_evolution(gate):
         yield from lower_circuit(gate.definition, table, qubits)

@@ -5,6 +5,7 @@ diagonal gates, then dense matrices. A whole block is one phase vector and one p
 it was written, so CX·P·CX costs no more than RZZ.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,17 +13,21 @@ from typing import NamedTuple
 import numpy as np
 from qiskit.circuit import ParameterVector, QuantumCircuit
 
+from qklab.circuits.keys import KeyedCircuit
 from qklab.simulation.program.expressions import ExpressionTable
 from qklab.simulation.program.lowering import (
     FIXED,
     Cnot,
     Dense,
     Hadamard,
+    Pair,
     Phase,
     Primitive,
     Rotation,
     lower_circuit,
 )
+from qklab.simulation.program.pairs import fuse_pairs
+from qklab.utils.cache import get_cached
 
 _SQRT_HALF = 0.5**0.5
 _LAYER, _BLOCK, _MATRICES = range(3)
@@ -43,7 +48,7 @@ class Stage:
     cnots
         The same permutation as a sequence of (control, target).
     matrices
-        Constant gates.
+        Constant gates, and the fused gates of two qubits.
     """
 
     parities: list[int]
@@ -51,7 +56,7 @@ class Stage:
     rotations: list[Rotation] = field(default_factory=list)
     phase_terms: dict[tuple[int, int], float] = field(default_factory=lambda: defaultdict(float))
     cnots: list[tuple[int, ...]] = field(default_factory=list)
-    matrices: list[Dense] = field(default_factory=list)
+    matrices: list[Dense | Pair] = field(default_factory=list)
 
     @property
     def has_permutation(self) -> bool:
@@ -70,16 +75,38 @@ class Schedule(NamedTuple):
     global_phase: dict[int, float]
 
 
+def get_schedule(circuit: KeyedCircuit) -> Schedule:
+    """Return `schedule_circuit`, computed once for all simulators."""
+    return get_cached(("schedule", circuit.key), lambda: schedule_circuit(circuit.circuit))
+
+
 def schedule_circuit(circuit: QuantumCircuit) -> Schedule:
     """Return the stages of `circuit`, or raise `UnsupportedError`."""
     n_qubits, parameters = circuit.num_qubits, ParameterVector("_column", circuit.num_parameters)
     table = ExpressionTable(parameters)
     scheduler = _Scheduler(n_qubits, table)
-    for gate in lower_circuit(circuit.assign_parameters(parameters), table, tuple(range(n_qubits))):
+    gates = lower_circuit(circuit.assign_parameters(parameters), table, tuple(range(n_qubits)))
+    for gate in fuse_pairs(gates, table.constants):
         scheduler.add_gate(gate)
     for qubit in range(n_qubits):
         scheduler.flush_qubit(qubit)
     return Schedule(n_qubits, scheduler.stages, table.build_array(), scheduler.global_phase)
+
+
+def list_bits(mask: int) -> list[int]:
+    bits = []
+    while mask:
+        bits.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return bits
+
+
+def _are_inverses(gate: Primitive, other: Primitive) -> bool:
+    if isinstance(gate, Rotation) and isinstance(other, Rotation):
+        w, x, y, z = other.quaternion
+        is_conjugate = math.dist(gate.quaternion, (w, -x, -y, -z)) < 1e-15
+        return gate.slot == other.slot == FIXED and is_conjugate
+    return isinstance(gate, Hadamard) and isinstance(other, Hadamard)
 
 
 class _Scheduler:
@@ -94,7 +121,7 @@ class _Scheduler:
     def add_gate(self, gate: Primitive) -> None:
         if isinstance(gate, Rotation | Hadamard):
             pending = self.pending_gates[gate.qubit]
-            if pending and isinstance(gate, Hadamard) and isinstance(pending[-1], Hadamard):
+            if pending and _are_inverses(gate, pending[-1]):
                 pending.pop()
             else:
                 pending.append(gate)
@@ -134,10 +161,10 @@ class _Scheduler:
             self.stages.append(Stage(self.identity.copy()))
         return self.stages[index]
 
-    def _insert_gate(self, gate: Hadamard | Phase | Cnot | Dense) -> None:
+    def _insert_gate(self, gate: Hadamard | Phase | Cnot | Dense | Pair) -> None:
         if isinstance(gate, Hadamard):
             self._reserve_stage((gate.qubit,), _LAYER).hadamard_mask |= 1 << gate.qubit
-        elif isinstance(gate, Dense):
+        elif isinstance(gate, Dense | Pair):
             self._reserve_stage(gate.qubits, _MATRICES).matrices.append(gate)
         elif isinstance(gate, Cnot):
             stage, (control, target) = self._reserve_stage(gate.qubits, _BLOCK), gate.qubits

@@ -10,14 +10,14 @@ _BLOCK_SIZE = 32
 
 @njit(cache=True, nogil=True)
 def mirror_lower_triangle(matrix: np.ndarray) -> None:
-    """Copy the lower triangle to the upper, in blocks that stay in cache."""
+    """Copy the conjugate of the lower triangle to the upper, in blocks that stay in cache."""
     for first_row in range(0, len(matrix), _BLOCK_SIZE):
         for first_column in range(first_row, len(matrix), _BLOCK_SIZE):
             for i in range(first_row, min(first_row + _BLOCK_SIZE, len(matrix))):
                 for j in range(
                     max(first_column, i + 1), min(first_column + _BLOCK_SIZE, len(matrix))
                 ):
-                    matrix[i, j] = matrix[j, i]
+                    matrix[i, j] = matrix[j, i].conjugate()
 
 
 def compute_basis_probabilities(states: np.ndarray, bases: np.ndarray) -> np.ndarray:

@@ -1,36 +1,60 @@
-"""The compiled code that runs a `Program` on tiles of eight rows.
-
-In a state buffer, entry 2i is the real part of amplitude i and entry 2i + 1 its imaginary part, so
-qubit q is index bit q + 1. With `lane_bits=3` a tile is one row, and its three lowest qubits index
-the lanes.
-"""
+"""The compiled code that runs a `Program` on tiles, as `tiles` lays them out."""
 
 from typing import Any
 
 import numpy as np
 
 from qklab.simulation.program.expressions import evaluate_tile
-from qklab.simulation.program.fusion import LAYER, MATRIX, PERMUTE, START
+from qklab.simulation.program.fusion import (
+    IS_QUADRATIC,
+    IS_REPEATED,
+    LAYER,
+    MATRIX,
+    PAIR,
+    PERMUTE,
+    START,
+)
 from qklab.simulation.program.lanes import (
-    LANES,
     allocate_buffer,
     compute_cos_sin,
     count_trailing_zeros,
-    exchange_lanes,
     load,
     splat,
     store,
 )
-from qklab.utils.compilation import njit
+from qklab.simulation.statevector.tiles import (
+    compile_cached,
+    compile_inline,
+    compute_spins,
+    count_tiles,
+    read_tile,
+    write_tile,
+)
 
-# Gates on the low bits are applied chunk by chunk, while the chunk is in cache.
-CHUNK_SIZE = 1 << 12
+# Gates on the low bits are applied chunk by chunk, while the chunk is in the first-level cache.
+CHUNK_SIZE = 1 << 8
 SQRT_HALF = 0.5**0.5
-# Row m holds (−1)^parity(m & lane) for each lane.
-LANE_SIGNS = (-1.0) ** np.bitwise_count(np.arange(LANES)[:, None] & np.arange(LANES))
-_TRANSPOSE_SIZE = 128
-compile_cached = njit(cache=True, nogil=True, error_model="numpy")
-compile_inline = njit(inline="always")
+
+
+@compile_inline
+def load_complex(buffer: np.ndarray, i: int) -> tuple[Any, Any]:
+    return load(buffer, i), load(buffer, i + 1)
+
+
+@compile_inline
+def store_complex(buffer: np.ndarray, i: int, value: Any) -> None:
+    store(buffer, i, value[0])
+    store(buffer, i + 1, value[1])
+
+
+@compile_inline
+def multiply_complex(a: Any, b: Any) -> tuple[Any, Any]:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+@compile_inline
+def add_product(total: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    return total[0] + a[0] * b[0] - a[1] * b[1], total[1] + a[0] * b[1] + a[1] * b[0]
 
 
 @compile_inline
@@ -146,50 +170,27 @@ def apply_layer(
 
 
 @compile_cached
-def apply_lane_layer(
-    state: np.ndarray,
-    hadamard_mask: int,
-    rotation_mask: int,
-    gates: np.ndarray,
-    lane_bits: int,
-    direction: float,
+def _build_product_state(
+    state: np.ndarray, hadamard_mask: int, rotation_mask: int, gates: np.ndarray, spins: np.ndarray
 ) -> None:
-    """Apply a layer's gates on the qubits that index the lanes; `direction=-1` inverts them."""
-    for qubit in range(lane_bits):
-        bit, signs = 1 << qubit, load(LANE_SIGNS, 1 << qubit)
-        if hadamard_mask & bit:
-            for i in range(len(state)):
-                value = load(state, i)
-                store(state, i, (exchange_lanes(value, bit) + signs * value) * splat(SQRT_HALF))
-        elif rotation_mask & bit:
-            w, x, y, z = load_pair(gates, 4 * qubit, 2)
-            signs = signs * splat(direction)
-            quaternion = w, x * splat(direction), y * signs, z * signs
-            for i in range(0, len(state), 2):
-                real, imag = load(state, i), load(state, i + 1)
-                pair = real, imag, exchange_lanes(real, bit), exchange_lanes(imag, bit)
-                real, imag, _, _ = rotate_pair(quaternion, pair)
-                store(state, i, real)
-                store(state, i + 1, imag)
-
-
-@compile_cached
-def _expand_product_state(
-    state: np.ndarray, hadamard_bits: int, rotation_bits: int, gates: np.ndarray
-) -> None:
-    """Apply the first layer to |0…0⟩, doubling the state from amplitude 0 for each qubit."""
-    zero, bit = splat(0), 2
-    while bit < len(state):
+    """Apply the first layer to |0…0⟩, whose amplitude `state` holds, by doubling the state."""
+    zero, half, tile_bits = splat(0), splat(0.5), count_trailing_zeros(len(state)) - 1
+    for index in range(-len(spins), tile_bits):
+        qubit = index % (tile_bits + len(spins))
         w, x, y, z = splat(1), zero, zero, zero
-        if rotation_bits & bit:
-            w, x, y, z = load_pair(gates, 4 * count_trailing_zeros(bit) - 4, 2)
-        elif hadamard_bits & bit:
+        if rotation_mask >> qubit & 1:
+            w, x, y, z = load_pair(gates, 4 * qubit, 2)
+        elif hadamard_mask >> qubit & 1:
             w = y = splat(SQRT_HALF)
-        for i in range(0, bit, 2):
-            ar, ai = load(state, i), load(state, i + 1)
+        if qubit >= tile_bits:
+            is_one = half - half * load(spins, qubit - tile_bits)
+            factor = w - is_one * w + is_one * y, is_one * z - z - is_one * x
+            store_complex(state, 0, multiply_complex(load_complex(state, 0), factor))
+            continue
+        for i in range(0, 2 << qubit, 2):
+            ar, ai = load_complex(state, i)
             pair = w * ar + z * ai, w * ai - z * ar, y * ar + x * ai, y * ai - x * ar
-            store_pair(state, i, bit, pair)
-        bit *= 2
+            store_pair(state, i, 2 << qubit, pair)
 
 
 @compile_cached
@@ -199,72 +200,85 @@ def clear_buffer(buffer: np.ndarray) -> None:
 
 
 @compile_cached
+def split_term(mask: int, weight: float, tile_bits: int, spins: np.ndarray) -> tuple[int, Any]:
+    """Return the local qubits of a phase term, and its weight times the other qubits' spins."""
+    high_mask, weights = mask >> tile_bits, splat(weight)
+    while high_mask:
+        weights = weights * load(spins, count_trailing_zeros(high_mask))
+        high_mask &= high_mask - 1
+    return mask & ((1 << tile_bits) - 1), weights
+
+
+@compile_inline
+def accumulate(buffer: np.ndarray, index: int, value: Any) -> None:
+    store(buffer, index, load(buffer, index) + value)
+
+
+@compile_cached
 def build_phases(
-    phases: np.ndarray, integers: np.ndarray, numbers: np.ndarray, slots: np.ndarray, lane_bits: int
+    phases: np.ndarray,
+    flags: int,
+    integers: np.ndarray,
+    numbers: np.ndarray,
+    slots: np.ndarray,
+    spins: np.ndarray,
 ) -> None:
-    """Fill `phases` with exp(i · angles), the Walsh–Hadamard transform of the terms' angles."""
-    size = len(phases) // 2
-    angles = phases[size:]  # each is read before the result overwrites it
+    """Fill `phases` with exp(i · angles), the Walsh–Hadamard transform of the terms' angles.
+
+    With terms of at most two qubits the angle is c + Σⱼ≤ₖ Jⱼₖbⱼbₖ in the bits b. The phases then
+    double with each qubit, by products alone.
+    """
+    size, is_quadratic = len(phases) // 2, flags & IS_QUADRATIC
+    width, total = count_trailing_zeros(size), splat(0)
+    # An angle in `phases` is read before the result overwrites it.
+    angles = allocate_buffer(width * width) if is_quadratic else phases[size:]
     clear_buffer(angles)
     for item in range(len(integers)):
-        index = integers[item, 0] >> lane_bits
-        weight = load(LANE_SIGNS, integers[item, 0] - (index << lane_bits)) * splat(
-            numbers[item, 0]
-        )
-        store(angles, index, load(angles, index) + load(slots, integers[item, 1]) * weight)
-    apply_layer(angles, size - 1, 1.0, np.intp(0), phases)
-    for i in range(size):
-        cosine, sine = compute_cos_sin(load(angles, i))
-        store(phases, 2 * i, cosine)
-        store(phases, 2 * i + 1, sine)
+        mask, weights = split_term(integers[item, 0], numbers[item, 0], width, spins)
+        angle = load(slots, integers[item, 1]) * weights
+        total = total + angle
+        if not is_quadratic:
+            accumulate(angles, mask, angle)
+        elif mask:
+            j, high_mask = count_trailing_zeros(mask), mask & (mask - 1)
+            accumulate(angles, j * width + j, splat(-2) * angle)
+            if high_mask:
+                k = count_trailing_zeros(high_mask)
+                accumulate(angles, k * width + k, splat(-2) * angle)
+                accumulate(angles, k * width + j, splat(4) * angle)
+    if not is_quadratic:
+        apply_layer(angles, size - 1, 1.0, np.intp(0), phases)
+        for i in range(size):
+            store_complex(phases, 2 * i, compute_cos_sin(load(angles, i)))
+        return
+    store_complex(phases, 0, compute_cos_sin(total))
+    for k in range(width):
+        upper = phases[2 << k :]
+        store_complex(upper, 0, compute_cos_sin(load(angles, k * width + k)))
+        for j in range(k):
+            factor = compute_cos_sin(load(angles, k * width + j))
+            for i in range(0, 2 << j, 2):
+                store_complex(upper, (2 << j) + i, multiply_complex(load_complex(upper, i), factor))
+        _multiply_phases(upper[: 2 << k], phases)
 
 
 @compile_cached
 def _multiply_phases(state: np.ndarray, phases: np.ndarray) -> None:
     for i in range(0, len(state), 2):
-        real, imag = load(state, i), load(state, i + 1)
-        cosine, sine = load(phases, i), load(phases, i + 1)
-        store(state, i, real * cosine - imag * sine)
-        store(state, i + 1, real * sine + imag * cosine)
-
-
-@compile_inline
-def _get_offset(amplitude: int) -> int:
-    """Return the flat index of a real part with `lane_bits=3`. This map commutes with XOR."""
-    return amplitude >> 3 << 4 | amplitude & 7
-
-
-@compile_cached
-def _permute_lanes(
-    state: np.ndarray, result: np.ndarray, integers: np.ndarray, direction: float
-) -> None:
-    a, b, c = _get_offset(integers[0, 0]), _get_offset(integers[1, 0]), _get_offset(integers[2, 0])
-    carries, image = (a, b, a, c, a, b, a, 0), 0
-    for start in range(0, len(state), 2 * LANES):
-        if start:
-            image ^= _get_offset(integers[count_trailing_zeros(start) - 1, 0])
-        for lane in range(LANES):
-            source, target = (start + lane, image) if direction > 0 else (image, start + lane)
-            result[np.uintp(target)] = state[np.uintp(source)]
-            result[np.uintp(target + LANES)] = state[np.uintp(source + LANES)]
-            image ^= carries[lane]
+        store_complex(state, i, multiply_complex(load_complex(state, i), load_complex(phases, i)))
 
 
 @compile_cached
 def permute_amplitudes(
-    state: np.ndarray, result: np.ndarray, integers: np.ndarray, lane_bits: int, direction: float
+    state: np.ndarray, result: np.ndarray, integers: np.ndarray, direction: float
 ) -> None:
     """Write the permuted state to `result`; `direction=-1` inverts the permutation."""
-    if lane_bits:
-        _permute_lanes(state.reshape(-1), result.reshape(-1), integers, direction)
-        return
     image = 0
     for i in range(len(state) // 2):
         if i:
             image ^= integers[count_trailing_zeros(i), 0]
         source, target = (i, image) if direction > 0 else (image, i)
-        store(result, 2 * target, load(state, 2 * source))
-        store(result, 2 * target + 1, load(state, 2 * source + 1))
+        store_complex(result, 2 * target, load_complex(state, 2 * source))
 
 
 @compile_cached
@@ -290,86 +304,139 @@ def apply_matrix(
 
 
 @compile_cached
-def read_tile(states: np.ndarray, first_row: int, buffer: np.ndarray, lane_bits: int) -> None:
-    """Copy rows of `states`, a real view, into `buffer`; the last row pads a short tile."""
-    if lane_bits:
-        for i in range(states.shape[1]):
-            buffer[i >> 4 << 1 | i & 1, i >> 1 & 7] = states[first_row, i]
-        return
-    length = min(len(buffer), _TRANSPOSE_SIZE)
-    for start in range(0, len(buffer), length):
-        for lane in range(LANES):
-            source, target = states[min(first_row + lane, len(states) - 1), start:], buffer[start:]
-            for i in range(length):
-                target[i, lane] = source[i]
+def apply_factor(
+    matrix: np.ndarray, item: int, integers: np.ndarray, numbers: np.ndarray, slots: np.ndarray
+) -> int:
+    """Multiply `matrix[:32]` by the factor at `item`, and return the next factor's item.
+
+    Entry (r, c) is amplitude r + 4c. `matrix[32:]` receives the product with the factor's entries.
+    """
+    slot, stop = integers[item, 0], item + 1 + integers[item, 1]
+    entries = integers[item + 1 : stop], numbers[item + 1 : stop]
+    apply_matrix(matrix[:32], matrix[32:], np.intp(3), *entries, 1.0)
+    cosine, sine = splat(0), splat(1)
+    if slot >= 0:
+        cosine, sine = compute_cos_sin(load(slots, slot) * splat(0.5))
+    for i in range(32):
+        store(matrix, i, cosine * load(matrix, i) + sine * load(matrix, 32 + i))
+    return stop
 
 
 @compile_cached
-def write_tile(buffer: np.ndarray, states: np.ndarray, first_row: int, lane_bits: int) -> None:
-    """The inverse of `read_tile`."""
-    if lane_bits:
-        for i in range(states.shape[1]):
-            states[first_row, i] = buffer[i >> 4 << 1 | i & 1, i >> 1 & 7]
-        return
-    length = min(len(buffer), _TRANSPOSE_SIZE)
-    for start in range(0, len(buffer), length):
-        for lane in range(min(LANES, len(states) - first_row)):
-            source, target = buffer[start:], states[first_row + lane, start:]
-            for i in range(length):
-                target[i] = source[i, lane]
+def build_identity() -> np.ndarray:
+    matrix = allocate_buffer(np.intp(64))
+    for i in range(32):
+        store(matrix, i, splat(i % 10 == 0))
+    return matrix
+
+
+@compile_cached
+def build_pair_matrix(integers: np.ndarray, numbers: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    matrix, item = build_identity(), np.intp(1)
+    while item < len(integers):
+        item = apply_factor(matrix, item, integers, numbers, slots)
+    return matrix
+
+
+@compile_cached
+def apply_pair(state: np.ndarray, qubits: np.ndarray, block_mask: int, matrix: np.ndarray) -> None:
+    """Apply a 4 × 4 `matrix`; with a `block_mask`, as two 2 × 2 blocks."""
+    low, high = 2 << qubits[0], 2 << qubits[1]
+    offsets, i = (0, low, high, low + high), 0
+    while i < len(state) and not block_mask:
+        a, b = load_complex(state, i), load_complex(state, i + low)
+        c, d = load_complex(state, i + high), load_complex(state, i + low + high)
+        for row in range(4):
+            total = multiply_complex(load_complex(matrix, 2 * row), a)
+            total = add_product(total, load_complex(matrix, 2 * row + 8), b)
+            total = add_product(total, load_complex(matrix, 2 * row + 16), c)
+            total = add_product(total, load_complex(matrix, 2 * row + 24), d)
+            store_complex(state, i + offsets[row], total)
+        i = ((i | low | high) + 2) & ~(low | high)
+    for r in range(4):
+        s, i = r ^ block_mask, 0
+        first, second = offsets[r], offsets[s]
+        while i < len(state) and r < s:
+            a, b = load_complex(state, i + first), load_complex(state, i + second)
+            upper = multiply_complex(load_complex(matrix, 10 * r), a)
+            lower = multiply_complex(load_complex(matrix, 10 * s), b)
+            upper = add_product(upper, load_complex(matrix, 2 * r + 8 * s), b)
+            lower = add_product(lower, load_complex(matrix, 2 * s + 8 * r), a)
+            store_complex(state, i + first, upper)
+            store_complex(state, i + second, lower)
+            i = ((i | low | high) + 2) & ~(low | high)
+
+
+@compile_cached
+def _run_steps(
+    steps: np.ndarray,
+    all_integers: np.ndarray,
+    all_numbers: np.ndarray,
+    slots: np.ndarray,
+    spins: np.ndarray,
+    buffers: tuple,
+) -> np.ndarray:
+    """Apply `steps` to the tile in the first buffer, and return the buffer that then holds it."""
+    state, spare, phases, gates = buffers
+    for step in range(len(steps)):
+        kind, argument = steps[step, 0], steps[step, 1]
+        integers = all_integers[steps[step, 2] : steps[step, 3]]
+        numbers = all_numbers[steps[step, 2] : steps[step, 3]]
+        if kind == START:
+            angle = splat(0)
+            for item in range(len(integers)):
+                if integers[item, 0] < 0:
+                    angle = angle + load(slots, integers[item, 1]) * splat(numbers[item, 0])
+            store_complex(state, 0, compute_cos_sin(angle))
+            mask = fuse_rotations(integers, numbers, slots, gates)
+            _build_product_state(state, argument, mask, gates, spins)
+        elif kind == LAYER:
+            mask = fuse_rotations(integers, numbers, slots, gates)
+            apply_layer(state, 2 * argument, SQRT_HALF, 2 * mask, gates)
+        elif kind == PAIR:
+            apply_pair(state, integers[0], argument, build_pair_matrix(integers, numbers, slots))
+        elif kind == PERMUTE:
+            permute_amplitudes(state, spare, integers, 1.0)
+            state, spare = spare, state
+        elif kind == MATRIX:
+            apply_matrix(state, spare, argument, integers, numbers, 1.0)
+            state, spare = spare, state
+        else:
+            if not argument & IS_REPEATED:
+                build_phases(phases, argument, integers, numbers, slots, spins)
+            _multiply_phases(state, phases)
+    return state
 
 
 @compile_cached
 def run_program(
     expressions: np.ndarray,
+    passes: np.ndarray,
     steps: np.ndarray,
-    all_integers: np.ndarray,
-    all_numbers: np.ndarray,
+    integers: np.ndarray,
+    numbers: np.ndarray,
+    tile_bits: int,
     rows: np.ndarray,
     out: np.ndarray,
-    lane_bits: int,
     first_tile: int,
     tile_step: int,
 ) -> None:
-    """Write the states of every `tile_step`-th tile of rows into `out`, a real view."""
-    size = out.shape[1] >> lane_bits
-    # Pages that a program never touches take no memory.
-    state, spare, phases = allocate_buffer(size), allocate_buffer(size), allocate_buffer(size)
-    slots = allocate_buffer(len(expressions))
-    gates = allocate_buffer(4 * count_trailing_zeros(out.shape[1]))
-    for first_row in range(first_tile * LANES, len(rows), tile_step * LANES):
-        evaluate_tile(expressions, rows, first_row, slots)
-        for step in range(len(steps)):
-            kind, argument = steps[step, 0], steps[step, 1]
-            integers = all_integers[steps[step, 2] : steps[step, 3]]
-            numbers = all_numbers[steps[step, 2] : steps[step, 3]]
-            if kind in (START, LAYER):
-                mask = fuse_rotations(integers, numbers, slots, gates)
-                hadamard_bits, rotation_bits = 2 * (argument >> lane_bits), 2 * (mask >> lane_bits)
-                index_gates = gates[4 * lane_bits :]
-                if kind == LAYER:
-                    apply_lane_layer(state, argument, mask, gates, lane_bits, 1.0)
-                    apply_layer(state, hadamard_bits, SQRT_HALF, rotation_bits, index_gates)
-                    continue
-                angle = splat(0)
-                for item in range(len(integers)):
-                    if integers[item, 0] < 0:
-                        angle = angle + load(slots, integers[item, 1]) * splat(numbers[item, 0])
-                cosine, sine = compute_cos_sin(angle)
-                store(state, 0, cosine)
-                store(state, 1, sine)
-                for lane in range(1, 1 << lane_bits):
-                    state[0, lane] = state[1, lane] = 0
-                apply_lane_layer(state[:2], argument, mask, gates, lane_bits, 1.0)
-                _expand_product_state(state, hadamard_bits, rotation_bits, index_gates)
-            elif kind == PERMUTE:
-                permute_amplitudes(state, spare, integers, lane_bits, 1.0)
-                state, spare = spare, state
-            elif kind == MATRIX:
-                apply_matrix(state, spare, argument, integers, numbers, 1.0)
-                state, spare = spare, state
-            else:
-                if not argument:
-                    build_phases(phases, integers, numbers, slots, lane_bits)
-                _multiply_phases(state, phases)
-        write_tile(state, out, first_row, lane_bits)
+    """Write the states of every `tile_step`-th tile of rows into `out`."""
+    size, length = out.shape[1], 2 << tile_bits
+    state, spare, phases = allocate_buffer(length), allocate_buffer(length), allocate_buffer(length)
+    buffers = state, spare, phases, allocate_buffer(4 * count_trailing_zeros(size))
+    slots, (row_count, block_count) = (
+        allocate_buffer(len(expressions)),
+        count_tiles(size, tile_bits),
+    )
+    for first in range(first_tile * row_count, len(rows), tile_step * row_count):
+        evaluate_tile(expressions, rows[first : first + row_count], np.intp(0), slots)
+        states = out[first : first + row_count]
+        for index in range(len(passes)):
+            local_mask, pass_steps = passes[index, 0], steps[passes[index, 1] : passes[index, 2]]
+            for block in range(block_count):
+                if index:
+                    read_tile(states, local_mask, block, state)
+                spins = compute_spins(size, tile_bits, block)
+                result = _run_steps(pass_steps, integers, numbers, slots, spins, buffers)
+                write_tile(states, local_mask, block, result)
