@@ -33,6 +33,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "kernels.projected": ["ProjectedKernel"],
         "kernels.projections": ["ProjectedFeatures"],
         "kernels.surrogate": ["GaussianSurrogate"],
+        "kernels.transformer": ["KernelTransformer"],
+        "kernels.search.grid": ["KernelSearchCV"],
         "kernels.mitigation": ["nearest_psd"],
         "kernels.diagnostics": [
             "compute_model_complexity",

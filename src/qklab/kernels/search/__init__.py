@@ -1,0 +1,1 @@
+"""Model selection that computes each kernel entry once."""
