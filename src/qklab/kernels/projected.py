@@ -18,7 +18,7 @@ from qklab.kernels.bases import build_pauli_bases
 from qklab.kernels.bound import MeasuredKernel
 from qklab.kernels.encoding import Scale, Weights
 from qklab.simulation.base import Simulator
-from qklab.utils.context import is_dry_run
+from qklab.utils.context import has_placeholders
 from qklab.utils.cost import metered
 from qklab.utils.files import PathLike
 from qklab.utils.seeds import RandomState, derive_seed
@@ -168,10 +168,8 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
         slopes = ((measured * exact).sum(axis=(0, 1)) + prior) / (
             (exact**2).sum(axis=(0, 1)) + prior
         )
-        contrasts = slopes.clip(_MIN_CONTRAST, 1)
-        if not is_dry_run():
-            self._contrasts = contrasts
-        return contrasts
+        self._contrasts = slopes.clip(_MIN_CONTRAST, 1)
+        return self._contrasts
 
     def _compare(self, left: Embedding, right: Embedding | None) -> np.ndarray:
         other = right or left
@@ -197,7 +195,7 @@ def compute_gaussian(
         exponent = gamma * (left.max() + right.max())
         if exponent <= _MAX_EXPONENT:
             distances -= np.add.outer(left, right)
-        elif not is_dry_run():
+        elif not has_placeholders():
             raise ValueError(
                 f"At gamma={gamma:g} shot noise alone shrinks an entry by exp(−{exponent:.0f}), so "
                 "the kernel cannot be estimated. Lower gamma or raise shots."
