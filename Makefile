@@ -28,7 +28,6 @@ lint: $(INSTALLED)
 	$(RUN) ruff format --check
 	$(RUN) mypy
 	$(RUN) lint-imports
-	$(RUN) nbstripout --verify --keep-id notebooks/*.ipynb
 
 lab: $(INSTALLED)
 	$(RUN) jupyter lab notebooks/00_tour.ipynb

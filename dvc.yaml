@@ -1,13 +1,24 @@
-# `qklab papermill` checks params.yaml and runs the notebook under this Python. No parameter is
-# written into a command. Outputs `persist`, so that a failed stage deletes no finished work.
-# A method can name any class of the library, so each experiment depends on every package but
-# `reporting` and `cli`. Device counts are in data/counts, which no stage declares.
+# `qklab papermill` runs a notebook under this Python. No parameter is written into a command.
+# Outputs `persist`, so that a failed stage deletes no finished work. A method can name any class of
+# the library, so each experiment depends on every package but `reporting` and `cli`.
+# Device counts are in data/counts, which no stage declares.
 stages:
+  # Each notebook's code, and the methods' settings without their labels. The other stages depend
+  # on these, so that a saved output, a paragraph or a label reruns no experiment.
+  inputs:
+    cmd: qklab inputs
+    deps: [notebooks]
+    params:
+      - params.yaml:
+    outs:
+      - data/inputs: {cache: false}
+
   prepare:
     cmd: qklab papermill notebooks/10_prepare.ipynb
-    params: [table, synthetic, kernels.methods, "${profile}.anomaly"]
+    params: [table, synthetic, "${profile}.anomaly"]
     deps:
-      - notebooks/10_prepare.ipynb
+      - data/inputs/10_prepare.py
+      - data/inputs/kernels.json
       - ${table.path}
       - &own data/own
       - &methods methods
@@ -20,8 +31,8 @@ stages:
       - &execution src/qklab/execution
       - &kernels src/qklab/kernels
       - &anomaly src/qklab/anomaly
-      - &tabular src/qklab/tabular
       - &adaptation src/qklab/adaptation
+      - &tabular src/qklab/tabular
       - &data src/qklab/data
       - &study src/qklab/study
     outs:
@@ -29,36 +40,43 @@ stages:
 
   kernels:
     cmd: qklab papermill notebooks/11_kernels.ipynb
-    params: [kernels, "${profile}.anomaly"]
-    deps: [notebooks/11_kernels.ipynb, "data/prepared/${profile}",
+    deps: [data/inputs/11_kernels.py, data/inputs/kernels.json, "data/prepared/${profile}",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - data/kernels/${profile}/simulated: {persist: true}
+      - results/${profile}/anomaly/diagnostics.csv: &uncached {persist: true, cache: false}
 
   train:
     cmd: qklab papermill notebooks/12_train.ipynb
-    params: [kernels, train, "${profile}.anomaly"]
-    deps: [notebooks/12_train.ipynb, "data/prepared/${profile}", "data/kernels/${profile}/simulated",
+    params: [train, "${profile}.anomaly"]
+    deps: [data/inputs/12_train.py, data/inputs/kernels.json, "data/prepared/${profile}",
+           "data/kernels/${profile}/simulated",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - data/trained/${profile}: {persist: true}
-      - results/${profile}/anomaly/timings.csv: &uncached {persist: true, cache: false}
+      - results/${profile}/anomaly/methods.csv: *uncached
+      - results/${profile}/anomaly/timings.csv: *uncached
 
   evaluate:
     cmd: qklab papermill notebooks/13_evaluate.ipynb
-    params: [table, synthetic, kernels, train, "${profile}.anomaly"]
-    deps: [notebooks/13_evaluate.ipynb, "data/trained/${profile}",
+    params: [table, synthetic, train, "${profile}.anomaly"]
+    deps: [data/inputs/13_evaluate.py, "data/trained/${profile}",
+           "results/${profile}/anomaly/methods.csv",
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
+      - results/${profile}/anomaly/predictions.parquet: {persist: true}
       - results/${profile}/anomaly/runs.csv: *uncached
       - results/${profile}/anomaly/summary.csv: *uncached
-      - results/${profile}/anomaly/methods.csv: *uncached
       - results/${profile}/anomaly/comparisons.csv: *uncached
+      - results/${profile}/anomaly/controls.csv: *uncached
       - results/${profile}/anomaly/differences.csv: *uncached
+      - results/${profile}/anomaly/contrasts.csv: *uncached
+      - results/${profile}/anomaly/curves.csv: *uncached
       - results/${profile}/anomaly/sweeps.csv: *uncached
+      - results/${profile}/anomaly/sweep_summary.csv: *uncached
       - results/${profile}/anomaly/wide.csv: *uncached
       - results/${profile}/anomaly/provenance.json: *uncached
     metrics:
@@ -70,13 +88,21 @@ stages:
   figures:
     cmd: qklab papermill notebooks/14_figures.ipynb
     deps:
-      - notebooks/14_figures.ipynb
+      - data/inputs/14_figures.py
+      - params.yaml
       - results/${profile}/anomaly/runs.csv
-      - results/${profile}/anomaly/methods.csv
+      - results/${profile}/anomaly/summary.csv
       - results/${profile}/anomaly/comparisons.csv
+      - results/${profile}/anomaly/controls.csv
       - results/${profile}/anomaly/differences.csv
+      - results/${profile}/anomaly/contrasts.csv
+      - results/${profile}/anomaly/curves.csv
       - results/${profile}/anomaly/sweeps.csv
+      - results/${profile}/anomaly/sweep_summary.csv
+      - results/${profile}/anomaly/wide.csv
+      - results/${profile}/anomaly/methods.csv
       - results/${profile}/anomaly/timings.csv
+      - results/${profile}/anomaly/diagnostics.csv
       - src/qklab
     outs:
       - results/${profile}/anomaly/figures: *uncached
@@ -84,24 +110,33 @@ stages:
   noise:
     cmd: qklab papermill notebooks/30_noise.ipynb
     params: [table, kernels.subsampling, "${profile}.noise"]
-    deps: [notebooks/30_noise.ipynb, "${table.path}", *own,
+    deps: [data/inputs/30_noise.py, "${table.path}", *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/noise/error.csv: *uncached
+      - results/${profile}/noise/device.csv: *uncached
       - results/${profile}/noise/detection.csv: *uncached
+      - results/${profile}/noise/detection_summary.csv: *uncached
+      - results/${profile}/noise/comparisons.csv: *uncached
+      - results/${profile}/noise/controls.csv: *uncached
       - results/${profile}/noise/spread.csv: *uncached
       - results/${profile}/noise/cost.csv: *uncached
-      - results/${profile}/noise/device.csv: *uncached
+      - results/${profile}/noise/predictions.parquet: *uncached
       - results/${profile}/noise/provenance.json: *uncached
 
   noise_figures:
     cmd: qklab papermill notebooks/31_noise_figures.ipynb
     deps:
-      - notebooks/31_noise_figures.ipynb
+      - data/inputs/31_noise_figures.py
+      - params.yaml
       - results/${profile}/noise/error.csv
       - results/${profile}/noise/device.csv
       - results/${profile}/noise/detection.csv
+      - results/${profile}/noise/detection_summary.csv
+      - results/${profile}/noise/comparisons.csv
+      - results/${profile}/noise/controls.csv
+      - results/${profile}/noise/spread.csv
       - results/${profile}/noise/cost.csv
       - src/qklab
     outs:
@@ -109,10 +144,9 @@ stages:
 
   adaptation:
     cmd: qklab papermill notebooks/20_adaptation.ipynb
-    params: ["${profile}.adaptation"]
-    deps: [notebooks/20_adaptation.ipynb, data/raw/mnist_8x8.csv, *own,
+    deps: [data/inputs/20_adaptation.py, data/inputs/adaptation.json, data/raw, *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/adaptation/runs.csv: *uncached
       - results/${profile}/adaptation/methods.csv: *uncached
@@ -128,22 +162,27 @@ stages:
       - results/${profile}/adaptation/exponents.csv: *uncached
       - results/${profile}/adaptation/published.csv: *uncached
       - results/${profile}/adaptation/timings.csv: *uncached
+      - results/${profile}/adaptation/predictions.parquet: *uncached
       - results/${profile}/adaptation/provenance.json: *uncached
 
   adaptation_figures:
     cmd: qklab papermill notebooks/21_adaptation_figures.ipynb
     deps:
-      - notebooks/21_adaptation_figures.ipynb
+      - data/inputs/21_adaptation_figures.py
+      - params.yaml
       - results/${profile}/adaptation/runs.csv
       - results/${profile}/adaptation/methods.csv
       - results/${profile}/adaptation/kernels.csv
       - results/${profile}/adaptation/comparisons.csv
+      - results/${profile}/adaptation/kernel_comparisons.csv
       - results/${profile}/adaptation/domains.csv
       - results/${profile}/adaptation/clock.csv
       - results/${profile}/adaptation/copies.csv
       - results/${profile}/adaptation/convergence.csv
       - results/${profile}/adaptation/agreement.csv
       - results/${profile}/adaptation/cost.csv
+      - results/${profile}/adaptation/exponents.csv
+      - results/${profile}/adaptation/published.csv
       - results/${profile}/adaptation/timings.csv
       - src/qklab
     outs:
@@ -151,27 +190,36 @@ stages:
 
   benchmark:
     cmd: qklab papermill notebooks/40_benchmark.ipynb
-    params: [table, kernels.subsampling, kernels.methods, "${profile}.anomaly.n_features",
-             "${profile}.benchmark"]
-    deps: [notebooks/40_benchmark.ipynb, "${table.path}", data/raw, *own,
+    params: [table, "${profile}.benchmark"]
+    deps: [data/inputs/40_benchmark.py, data/inputs/kernels.json, data/inputs/benchmark.json,
+           "${table.path}", data/raw, *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/benchmark/runs.csv: *uncached
       - results/${profile}/benchmark/summary.csv: *uncached
       - results/${profile}/benchmark/methods.csv: *uncached
       - results/${profile}/benchmark/comparisons.csv: *uncached
+      - results/${profile}/benchmark/controls.csv: *uncached
+      - results/${profile}/benchmark/detector_comparisons.csv: *uncached
       - results/${profile}/benchmark/timings.csv: *uncached
       - results/${profile}/benchmark/shift.csv: *uncached
       - results/${profile}/benchmark/shift_summary.csv: *uncached
+      - results/${profile}/benchmark/predictions.parquet: *uncached
       - results/${profile}/benchmark/provenance.json: *uncached
 
   benchmark_figures:
     cmd: qklab papermill notebooks/41_benchmark_figures.ipynb
     deps:
-      - notebooks/41_benchmark_figures.ipynb
+      - data/inputs/41_benchmark_figures.py
+      - params.yaml
+      - results/${profile}/benchmark/runs.csv
       - results/${profile}/benchmark/summary.csv
       - results/${profile}/benchmark/methods.csv
+      - results/${profile}/benchmark/comparisons.csv
+      - results/${profile}/benchmark/controls.csv
+      - results/${profile}/benchmark/detector_comparisons.csv
+      - results/${profile}/benchmark/timings.csv
       - results/${profile}/benchmark/shift.csv
       - results/${profile}/benchmark/shift_summary.csv
       - src/qklab
@@ -180,22 +228,24 @@ stages:
 
   training:
     cmd: qklab papermill notebooks/45_training.ipynb
-    # The whole profile, because its `training` section is optional and DVC requires a named key.
-    params: [table, "${profile}"]
-    deps: [notebooks/45_training.ipynb, "${table.path}", data/raw/mnist_8x8.csv,
+    params: [table]
+    deps: [data/inputs/45_training.py, data/inputs/training.json,
+           "${table.path}", data/raw, *own,
            *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
-           *kernels, *anomaly, *tabular, *adaptation, *data, *study]
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/training/runs.csv: *uncached
       - results/${profile}/training/comparisons.csv: *uncached
       - results/${profile}/training/curves.csv: *uncached
       - results/${profile}/training/parameters.csv: *uncached
+      - results/${profile}/training/predictions.parquet: *uncached
       - results/${profile}/training/provenance.json: *uncached
 
   report:
     cmd: qklab papermill notebooks/50_report.ipynb --report
     deps:
       - notebooks/50_report.ipynb
+      - params.yaml
       - results/${profile}/anomaly
       - results/${profile}/adaptation
       - results/${profile}/noise
@@ -204,7 +254,6 @@ stages:
       - results/${profile}/training/comparisons.csv
       - results/${profile}/training/curves.csv
       - results/${profile}/training/parameters.csv
-      - results/${profile}/training/provenance.json
       - src/qklab
     outs:
       - results/${profile}/report.html: *uncached

@@ -1,3 +1,4 @@
+import ast
 import os
 import subprocess
 import sys
@@ -5,14 +6,13 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
+from support import ROOT
 
-from qklab.study.config.params import open_study
-from qklab.study.experiments.anomaly.evaluate import evaluate_runs
-from qklab.study.experiments.anomaly.measure import measure_kernels
-from qklab.study.experiments.anomaly.splits import prepare_splits
-from qklab.study.experiments.anomaly.train import train_models
-from qklab.study.pipeline.template import create_study
+from qklab.study import open_study, read_table, run_stage
+from qklab.study.notebooks import read_code_cells
+from qklab.study.template import create_study
 
+_DEFINITIONS = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef
 _SMALL_PARAMS = {
     "synthetic": None,
     "quick.anomaly": {
@@ -53,11 +53,15 @@ class StudyDirectory:
 
     def run_anomaly_stages(self, last="evaluate"):
         """Run the stages up to `last` in this process, without DVC."""
-        stages = {"prepare": prepare_splits, "kernels": measure_kernels, "train": train_models}
-        for name, stage in (stages | {"evaluate": evaluate_runs}).items():
-            stage(self.study)
-            if name == last:
-                break
+        stages = ["prepare", "kernels", "train", "evaluate"]
+        return self.run_stages(*stages[: stages.index(last) + 1])
+
+    def run_stages(self, *stages):
+        """Execute the stages' notebooks in this process, and return the last one's variables."""
+        return [run_stage(self.study, stage) for stage in stages][-1]
+
+    def read_result(self, name):
+        return read_table(self.study.get_results_path(name))
 
     @property
     def study(self):
@@ -82,6 +86,22 @@ class StudyDirectory:
 
     def list_counts(self):
         return {path: path.read_bytes() for path in self.root.glob("data/counts/**/*.npz")}
+
+
+def load_definitions(name):
+    """Return the imports, constants and functions of a notebook, without running its grids."""
+    variables = {"__name__": "__main__"}
+    for source, _ in read_code_cells(ROOT / "notebooks" / name):
+        for node in ast.parse(source).body:
+            is_constant = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).isupper()
+            if is_constant or isinstance(node, _DEFINITIONS):
+                exec(compile(ast.Module([node], []), name, "exec"), variables)
+    return variables
+
+
+@pytest.fixture(name="load_definitions", scope="session")
+def provide_load_definitions():
+    return load_definitions
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import typer
 from qklab.cli import counts
 from qklab.cli.adapt import adapt
 from qklab.cli.detect import detect
-from qklab.cli.study import estimate, figures, init, link, papermill, repro
+from qklab.cli.study import estimate, figures, init, inputs, link, papermill, repro
 from qklab.cli.terminal import escape_control_characters
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 for command in (detect, adapt, init, repro, estimate, figures, papermill):
     app.command()(command)
+app.command(hidden=True)(inputs)
 app.command(hidden=True)(link)
 app.add_typer(counts.app, name="counts")
 

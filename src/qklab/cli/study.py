@@ -1,6 +1,5 @@
 """Commands that run a study."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +27,7 @@ def init(
     ] = False,
 ) -> None:
     """Create a complete study in DIRECTORY, or update one after an upgrade."""
-    from qklab.study.pipeline.template import create_study, update_study
+    from qklab.study.template import create_study, update_study
 
     if not update:
         if directory is None:
@@ -43,17 +42,26 @@ def init(
 
 def link() -> None:
     """Link src/qklab to the installed library. A study's first stage runs this."""
-    from qklab.study.pipeline.template import link_library
+    from qklab.study.template import link_library
 
     if not Path("params.yaml").is_file():
         raise ValueError("The working directory has no params.yaml, so it is not a study.")
     link_library(Path())
 
 
+def inputs() -> None:
+    """Extract the notebooks' code and the methods' settings. A study's first stage runs this."""
+    with _require_study_extra():
+        from qklab.study.config.files import find_root
+        from qklab.study.notebooks import write_inputs
+
+    write_inputs(find_root())
+
+
 def repro(profile: Profile = None) -> None:
     """Run `dvc repro` on a profile, and leave params.yaml as it was."""
     with _require_study_extra():
-        from qklab.study.pipeline.reproduce import reproduce_profile
+        from qklab.study.reproduce import reproduce_profile
 
     raise typer.Exit(reproduce_profile(profile))
 
@@ -61,11 +69,11 @@ def repro(profile: Profile = None) -> None:
 def figures(profile: Profile = None) -> None:
     """Redraw every figure and table from the stored results."""
     with _require_study_extra():
-        from qklab.reporting.figures.catalog import plot_all_figures
-        from qklab.study.config.params import open_study
+        from qklab.reporting import plot_figures
+        from qklab.study import open_study
 
     directory = open_study(profile).get_results_path()
-    print(f"Drew {plot_all_figures(directory)} figures in {directory}.")
+    print(f"Drew {len(plot_figures(directory))} figures in {directory}.")
 
 
 def papermill(
@@ -73,43 +81,42 @@ def papermill(
     profile: Profile = None,
     report: Annotated[bool, typer.Option("--report", help="Save it as report.html.")] = False,
 ) -> None:
-    """Check params.yaml, then run a stage's notebook into runs/."""
-    # jsonschema would spend seconds building this optional grammar, which no notebook needs.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    """Run a stage's notebook into runs/."""
     with _require_study_extra():
-        from qklab.study.config.params import open_study
-        from qklab.study.pipeline.notebook import run_notebook
-        from qklab.study.pipeline.template import refresh_library_link
-        from qklab.utils.context import override_context
-        from qklab.utils.threads import limit_blas_threads
+        from qklab.study.config.files import find_root, read_yaml
+        from qklab.study.notebooks import run_notebook
+        from qklab.study.template import refresh_library_link
 
-    study = open_study(profile)
-    if refresh_library_link(study.root):
-        raise ValueError(
-            "src/qklab linked to another environment's qklab, and now links to this one's. "
-            "Run `dvc repro` again, so that every stage is checked against it."
-        )
-    output_path = study.root / "runs" / study.profile / notebook.name
-    # This process is new and has started no library's thread pool, so it is safe to fork.
-    with limit_blas_threads(), override_context(can_fork=sys.platform == "linux"):
-        run_notebook(notebook, output_path, {"profile": study.profile})
+        root = find_root()
+        profile = profile or read_yaml(root / "params.yaml").get("profile")
+        if profile not in ("quick", "paper"):
+            raise ValueError(f"params.yaml: profile: choose quick or paper, not {profile!r}")
+        if refresh_library_link(root):
+            raise ValueError(
+                "src/qklab linked to another environment's qklab, and now links to this one's. "
+                "Run `dvc repro` again, so that every stage is checked against it."
+            )
+        output_path = root / "runs" / profile / notebook.name
+        run_notebook(notebook, output_path, {"profile": profile})
     if report:
-        from qklab.reporting.html import render_html
-        from qklab.study.pipeline.results import write_text
+        from qklab.reporting import export_report
 
-        write_text(render_html(output_path), study.get_results_path("report.html"))
+        export_report(output_path, root / "results" / profile / "report.html")
 
 
-def estimate(profile: Profile = None) -> None:
-    """Count the circuits, shots and jobs that the study would submit."""
+def estimate(
+    stages: Annotated[list[str] | None, typer.Argument(show_default=False)] = None,
+    profile: Profile = None,
+) -> None:
+    """Count the circuits, shots and jobs that the study, or these STAGES, would submit."""
     with _require_study_extra():
-        from qklab.study.config.params import open_study
-        from qklab.study.experiments.anomaly.measure import estimate_cost, list_backends
+        from qklab.study import estimate_cost, open_study
 
     study = open_study(profile)
-    costs = estimate_cost(study).rename(index=escape_control_characters).round().astype(int)
+    costs = estimate_cost(study, *stages or ()).rename(index=escape_control_characters)
+    costs = costs.astype(float).round()
     costs.loc["all"] = costs.sum().where(costs.columns != "depth", costs["depth"].max())
-    backends = escape_control_characters(", ".join(sorted(list_backends(study))))
+    backends = escape_control_characters(", ".join(sorted(study.params.list_backends())))
     print(f"Profile {study.profile} on {backends or 'the simulator'}; nothing was run.")
     print((costs if backends else costs[["circuits", "shots"]]).map("{:,.0f}".format).to_string())
     if not backends:

@@ -1,4 +1,4 @@
-"""The study API: all that the notebooks call. `docs/study.md` describes each name."""
+"""The study API: what every study's notebooks share. `docs/study.md` describes each name."""
 
 import lazy_loader
 
@@ -6,15 +6,50 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "config.params": ["Study", "open_study"],
-        "experiments.anomaly.splits": ["load_splits", "prepare_splits"],
-        "experiments.anomaly.measure": ["estimate_cost", "load_kernel_matrix", "measure_kernels"],
-        "experiments.anomaly.train": ["train_models"],
-        "experiments.anomaly.evaluate": ["evaluate_runs"],
-        "experiments.adaptation.stage": ["run_adaptation"],
-        "experiments.benchmark.stage": ["run_benchmark"],
-        "experiments.noise.stage": ["run_noise"],
-        "experiments.training.stage": ["run_training"],
-        "pipeline.results": ["read_table"],
-        "statistics": ["compare_methods", "compute_interval"],
+        "config.method": ["Detector", "Method"],
+        "stages": ["open_stage"],
+        "grid": ["run_grid"],
+        "entries": ["Entry", "list_bandwidths", "list_entries"],
+        "splits": [
+            "LabelledTable",
+            "Split",
+            "derive_seed",
+            "load_splits",
+            "preprocess_rows",
+            "save_splits",
+        ],
+        "models": [
+            "build_detector",
+            "build_kernel",
+            "count_qubits",
+            "describe_kernel",
+            "find_median_scale",
+            "list_runnable",
+            "measure_cost",
+        ],
+        "metrics": ["compute_score"],
+        "statistics": [
+            "compare_methods",
+            "compare_predictions",
+            "compute_interval",
+            "summarize_predictions",
+            "summarize_scores",
+        ],
+        "tables": [
+            "compare_with_controls",
+            "describe_entries",
+            "expand_predictions",
+            "score_detection",
+            "summarize_metrics",
+        ],
+        "results": ["read_table", "write_json", "write_results", "write_table"],
+        "baselines": ["RBFKernel"],
+        "exploration": [
+            "estimate_cost",
+            "load_fitted_model",
+            "load_kernel_matrix",
+            "load_predictions",
+            "run_stage",
+        ],
     },
 )

@@ -44,7 +44,6 @@ class RunContext(NamedTuple):
     is_worker: bool = False
     is_cluster_task: bool = False
     checked_plan: DryRunPlan | None = None  # of the call whose budget check has passed
-    can_fork: bool = False
 
 
 _context = ContextVar("qklab_context", default=RunContext())  # noqa: B039 (a tuple is immutable)

@@ -1,21 +1,11 @@
-"""Independent tasks, on joblib's workers, in forked processes or on a Dask cluster."""
+"""Independent tasks, on joblib's workers or on a Dask cluster."""
 
-import gc
-import multiprocessing
-import os
-import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
-from pathlib import Path
-from threading import Thread
-from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 from qklab.utils.context import get_context, is_dry_run, override_context
 from qklab.utils.cost import Cost, metered, record_cost
@@ -23,7 +13,6 @@ from qklab.utils.memory import partition_rows
 from qklab.utils.threads import run_single_threaded
 
 _TASK_ROWS = 2048
-_inherited_tasks: list[Callable[[], tuple]] = []
 
 
 @contextmanager
@@ -62,12 +51,6 @@ def is_cluster_active() -> bool:
     return get_context().client is not None and not is_dry_run()
 
 
-def is_visible_to_workers(path: Path) -> bool:
-    """Return whether the cluster has workers, and all of them see the file `path`."""
-    answers = get_context().client.run(os.path.exists, path)
-    return bool(answers) and all(answers.values())
-
-
 def _run_task[Item, Result](
     function: Callable[[Item], Result], task: tuple[int, Item]
 ) -> tuple[int, Result, Cost]:
@@ -80,59 +63,6 @@ def _run_on_cluster(function: Callable, task: tuple) -> tuple:
         return _run_task(function, task)
 
 
-def _map_on_cluster(client: Any, function: Callable, tasks: Iterator[tuple]) -> Iterator[tuple]:
-    """Inputs travel with their task, never scattered, so a lost worker's tasks simply run again."""
-    import distributed
-
-    # Tasks are made as they are needed, which bounds the memory that their inputs take.
-    def submit_task(task: tuple) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return client.submit(partial(_run_on_cluster, function, task), pure=False)
-
-    window = 2 * max(1, sum(client.nthreads().values()))
-    running = distributed.as_completed(map(submit_task, islice(tasks, window)), loop=client.loop)
-    for future in running:
-        result = future.result()
-        running.update(map(submit_task, islice(tasks, 1)))
-        yield result
-
-
-def _map_in_forks(function: Callable, tasks: list[tuple], worker_count: int) -> Iterator[tuple]:
-    """A forked worker has the imports already, which take a new process seconds."""
-    fork = multiprocessing.get_context("fork")
-    gc.freeze()  # the collector would traverse, and so copy, every imported object
-    pool = ProcessPoolExecutor(worker_count, fork, _initialize_fork, (function, tasks))
-    try:
-        futures = [pool.submit(_run_inherited_task, index) for index in range(len(tasks))]
-        for future in as_completed(futures):
-            yield future.result()
-    except BaseException:
-        pool.terminate_workers()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
-        gc.unfreeze()
-
-
-def _initialize_fork(function: Callable, tasks: list[tuple]) -> None:
-    _inherited_tasks[:] = [partial(_run_task, function, task) for task in tasks]
-    os.environ["QISKIT_IN_PARALLEL"] = "TRUE"  # Qiskit's thread pool does not survive a fork
-    Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _run_inherited_task(index: int) -> tuple:
-    return _inherited_tasks[index]()
-
-
-def _exit_with_parent() -> None:
-    """A killed stage must leave no worker that still writes to its store."""
-    parent_id = os.getppid()
-    while os.getppid() == parent_id:
-        time.sleep(0.2)
-    os._exit(1)
-
-
 def map_unordered[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -141,16 +71,17 @@ def map_unordered[Item, Result](
 ) -> Iterator[tuple[int, Result]]:
     """Yield each item's index and result, and add the workers' cost to the caller's meters."""
     if is_cluster_active():
-        results = _map_on_cluster(get_context().client, function, enumerate(items))
+        with parallel_config(backend="dask", client=get_context().client):
+            workers = Parallel(-1, return_as="generator_unordered", batch_size=1)
+        # Inside a partial, inputs travel with their task, so a lost worker's tasks just run again.
+        calls = (delayed(partial(_run_on_cluster, function, task))() for task in enumerate(items))
     elif is_dry_run() or effective_n_jobs(n_jobs) == 1:  # a dry run's plan is not shared
         yield from enumerate(map(function, items))
         return
-    elif prefer == "processes" and get_context().can_fork:
-        results = _map_in_forks(function, list(enumerate(items)), effective_n_jobs(n_jobs))
     else:
-        workers = Parallel(n_jobs, prefer=prefer, return_as="generator_unordered")
-        results = workers(delayed(_run_task)(function, task) for task in enumerate(items))
-    for index, result, cost in results:
+        workers = Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", max_nbytes=None)
+        calls = (delayed(_run_task)(function, task) for task in enumerate(items))
+    for index, result, cost in workers(calls):
         record_cost(cost)
         yield index, result
 

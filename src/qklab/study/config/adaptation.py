@@ -1,16 +1,25 @@
 """The adaptation study's section of `params.yaml`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from qklab.study.config.controls import Entry, list_entries
-from qklab.study.config.method import Method, SettingError, SweptSection
-from qklab.study.config.section import OwnFile, Positive, Section, Seeds, Shots, StudySection
+from qklab.study.config.method import Method, SweptSection
+from qklab.study.config.section import (
+    OwnFile,
+    Positive,
+    Section,
+    Seeds,
+    SettingError,
+    Shots,
+    StudySection,
+)
+from qklab.study.entries import list_entries
 
 BUILT_IN_KERNELS = ("linear", "rbf", "rbf_reduced", "quantum")
 KERNEL_METHODS = ("kernel_pca", "tca", "jda", "linear_algebra", "variational")
 BUILT_IN_METHODS = ("none", *KERNEL_METHODS, "coral", "linear_ot", "adapter")
+_REDUCED_KERNELS = {"rbf_reduced": Method(model="rbf"), "quantum": Method(model="inversion")}
 
 Embedded = Literal["digits-mnist", "digits-background", "moons"]
 _RowCount = Annotated[int, Field(ge=32, le=1796)]
@@ -31,8 +40,8 @@ class Adapter(SweptSection):
 
     control: str = "none"
 
-    def _check_target(self, target: Any) -> None:
-        estimator = self._create_estimator(target)
+    def _check_references(self) -> None:
+        estimator = self.create_estimator()
         if not (hasattr(estimator, "predict") or hasattr(estimator, "fit_transform")):
             raise ValueError(f"{self.model} has neither predict nor fit_transform")
 
@@ -54,6 +63,11 @@ class AdaptationSettings(StudySection):
     kernels: dict[str, Method] = Field(default_factory=dict)
     methods: dict[str, Adapter] = Field(default_factory=dict)
 
+    @property
+    def reduced_kernels(self) -> dict[str, Method]:
+        """The kernels on the leading principal components: the built-in two, then the users'."""
+        return _REDUCED_KERNELS | self.kernels
+
     @field_validator("kernels")
     @classmethod
     def _check_kernels(cls, kernels: dict[str, Method]) -> dict[str, Method]:
@@ -66,9 +80,9 @@ class AdaptationSettings(StudySection):
             backends = [candidate.backend or "aer" for _, candidate in kernel.list_candidates()]
             if not all(backend == "aer" or backend.startswith("fake_") for backend in backends):
                 raise SettingError(
-                    f"{name}.backend", "choose aer or a fake device; this study has no job ledger"
+                    f"{name}.backend", f"choose aer or a fake device, not {backends}"
                 )
-        list_kernel_entries(kernels)
+        list_entries(_REDUCED_KERNELS | kernels)
         return kernels
 
     @model_validator(mode="after")
@@ -95,10 +109,3 @@ class AdaptationSettings(StudySection):
                     f"{counts[method.control]}; give both a sweep of the same size",
                 )
         return self
-
-
-def list_kernel_entries(kernels: dict[str, Method]) -> dict[str, Entry]:
-    """Return the kernels on the leading principal components: the built-in two, then the users'."""
-    return list_entries(
-        {"rbf_reduced": Method(model="rbf"), "quantum": Method(model="inversion")} | kernels
-    )

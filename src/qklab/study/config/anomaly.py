@@ -1,12 +1,11 @@
 """The anomaly study's sections of `params.yaml`."""
 
-from itertools import product
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from qklab.study.config.controls import list_entries
-from qklab.study.config.method import Method, SettingError
+from qklab.study.config.data import DataSection
+from qklab.study.config.method import Detector
 from qklab.study.config.section import (
     Count,
     Counts,
@@ -17,33 +16,38 @@ from qklab.study.config.section import (
     Shots,
     StudySection,
 )
+from qklab.study.entries import list_entries
 
 _RowCount = Annotated[int, Field(ge=10, le=10_000)]
 
 
-class OtherTable(Section):
+class OtherTable(DataSection):
     """A further table. It inherits the scale and test sizes that it leaves out."""
 
     path: OwnFile
-    label: str
     anomaly: str | int | bool | None = None
-    scale: Positive | None = None
-    test_normal: Count | None = None
-    test_anomalies: Count | None = None
+    scale: Positive = 0.1
+    test_normal: Count = 570
+    test_anomalies: Count = 30
+
+    @model_validator(mode="after")
+    def _check_detection_metric(self) -> Self:
+        self.check_metric("detection")
+        return self
 
 
-class TableSettings(Section):
+class TableSettings(OtherTable):
     path: str
-    label: str
-    anomaly: str | int | bool | None = None
-    scale: Positive
-    test_normal: Count
-    test_anomalies: Count
     others: dict[str, OtherTable] = Field(default_factory=dict)
 
-    def get_other(self, name: str) -> Self:
-        changes = self.others[name].model_dump(exclude_none=True)
-        return self.model_copy(update={"anomaly": None, "others": {}} | changes)
+    def get_other(self, name: str) -> OtherTable:
+        other = self.others[name]
+        names = {"scale", "test_normal", "test_anomalies"} - other.model_fields_set
+        return other.model_copy(update=self.model_dump(include=names))
+
+    def list_paths(self) -> list[str]:
+        tables = self, *self.others.values()
+        return [path for table in tables for path in (table.path, table.test_path) if path]
 
 
 class SyntheticSettings(Section):
@@ -68,19 +72,25 @@ class Subsampling(Section):
 class KernelSettings(Section):
     """The settings that determine which circuits run."""
 
-    methods: Annotated[dict[str, Method], Field(min_length=1)]
+    methods: Annotated[dict[str, Detector], Field(min_length=1)]
     subsampling: Subsampling
     max_qubits: Annotated[int, Field(ge=1, le=60)]
     backend: str | None
 
     @field_validator("methods")
     @classmethod
-    def _check_controls(cls, methods: dict[str, Method]) -> dict[str, Method]:
-        entries = list_entries(methods)
-        for name, rule in product(entries, ("mean", "max")):
-            if entries[name].method.ensemble and f"{name}_{rule}" in methods:
-                raise SettingError(f"{name}_{rule}", f"the results of {name} have this name")
+    def _check_controls(cls, methods: dict[str, Detector]) -> dict[str, Detector]:
+        list_entries(methods, ("mean", "max"))
         return methods
+
+    def resolve_methods(self) -> dict[str, Detector]:
+        """Return the methods, with `backend` in each quantum one that names none of its own."""
+        return {
+            name: method.replace(backend=self.backend)
+            if self.backend and method.is_quantum and not method.backend
+            else method
+            for name, method in self.methods.items()
+        }
 
 
 class TrainSettings(Section):

@@ -4,7 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from qklab.study.config.section import Count, Positive, Section, Seeds, Share, Shots, StudySection
+from qklab.study.config.section import (
+    Count,
+    Fraction,
+    Positive,
+    Section,
+    Seeds,
+    Shots,
+    StudySection,
+)
 
 _QubitCount = Annotated[int, Field(ge=1, le=8)]
 _RowCount = Annotated[int, Field(ge=10, le=5000)]
@@ -22,8 +30,8 @@ class NoiseSweep(Section):
     reps: Count
     scale: Positive
     shots: Shots
-    readout: Share
-    depolarising: Share
+    readout: Fraction
+    depolarising: Fraction
     strengths: Annotated[list[Annotated[float, Field(ge=0, le=10)]], Field(min_length=1)]
 
 

@@ -1,9 +1,11 @@
 """The base classes and field types of the sections of `params.yaml`."""
 
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
 OWN_DATA_DIRECTORY = "data/own"
 
@@ -12,8 +14,30 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Counts = Annotated[list[Count], Field(min_length=1)]
 Seeds = Annotated[int, Field(ge=1, le=1000)]
 Shots = Annotated[int, Field(ge=2, le=10**9)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class SettingError(ValueError):
+    """An error in the setting `key` of the section that is being validated."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@contextmanager
+def attribute_errors(key: str) -> Iterator[None]:
+    """Report any exception of the block, which may run users' code, as an error in `key`."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        parts = *problem["loc"], problem["msg"].removeprefix("Value error, ")
+        raise SettingError(key, ": ".join(map(str, parts))) from error
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise SettingError(key, f"{kind}{error}") from error
 
 
 class Section(BaseModel):

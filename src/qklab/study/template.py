@@ -4,7 +4,7 @@ import itertools
 import os
 from pathlib import Path
 
-from qklab.study.pipeline.counts_directory import open_counts_directory
+from qklab.study.counts_directory import open_counts_directory
 from qklab.utils.files import write_atomically
 from qklab.utils.source import PACKAGE_DIRECTORY, compute_source_digest
 

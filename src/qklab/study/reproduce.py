@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from qklab.study.config.params import open_study
-from qklab.study.pipeline.results import write_text
-from qklab.study.pipeline.template import refresh_library_link
+from qklab.study.results import write_text
+from qklab.study.template import refresh_library_link
 
 _PROFILE_LINE = re.compile(r"^(profile:\s*)\S+", re.MULTILINE)
 

@@ -7,9 +7,8 @@ from filelock import FileLock
 
 from qklab.utils.files import write_atomically
 
-LEDGER_NAME = "device"
-SIMULATED_NAME = "simulated"
-SIMULATED_COLLECTIONS = "pairs", "records"
+_SIMULATED_NAME = "simulated"
+_SIMULATED_COLLECTIONS = "pairs", "records"
 
 
 def find_workspace_root(root: Path) -> Path:
@@ -38,7 +37,7 @@ def open_counts_directory(root: Path) -> Path:
 def _list_legacy_stores(data_directory: Path) -> list[Path]:
     """Release 0.1.0 had a store for each split, and `device`, in `kernels/<profile>`."""
     markers = data_directory.glob("kernels/*/*/qklab-store-v*")
-    return sorted({marker.parent for marker in markers if marker.parent.name != SIMULATED_NAME})
+    return sorted({marker.parent for marker in markers if marker.parent.name != _SIMULATED_NAME})
 
 
 def _migrate_store(source: Path, target: Path) -> None:
@@ -48,7 +47,7 @@ def _migrate_store(source: Path, target: Path) -> None:
     """
     for path in sorted(source.rglob("*")):
         relative_path = path.relative_to(source)
-        if path.is_file() and relative_path.parts[0] not in SIMULATED_COLLECTIONS:
+        if path.is_file() and relative_path.parts[0] not in _SIMULATED_COLLECTIONS:
             if (copy_path := target / relative_path).exists():
                 continue
             copy_path.parent.mkdir(parents=True, exist_ok=True)

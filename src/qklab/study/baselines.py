@@ -1,16 +1,24 @@
-"""Classical detectors in the interface that the studies call."""
+"""Classical detectors and the RBF kernel, in the interfaces of their quantum counterparts."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 from sklearn.utils.validation import validate_data
 
 from qklab.anomaly.base import OneClassModel
+from qklab.kernels.bound import CallableKernel
+from qklab.kernels.encoding import Encoding, Scale, resolve_scale
+from qklab.kernels.training.gradients import (
+    Differentiator,
+    differentiate_gaussian,
+    get_differentiator,
+)
 
 
 class NeighbourDistance(OneClassModel):
@@ -70,6 +78,33 @@ class ScoreThreshold(OneClassModel):
     def _score(self, X: np.ndarray) -> np.ndarray:
         # A density of bounded support has a logarithm of −∞ outside it.
         return self.estimator_.score_samples(X).clip(min=-1e300)
+
+
+class BoundRBF(CallableKernel):
+    def __init__(self, gamma: float, encoding: Encoding) -> None:
+        super().__init__(partial(rbf_kernel, gamma=gamma))
+        self.gamma, self.encoding = gamma, encoding
+
+
+class RBFKernel(BaseEstimator):
+    """k(x, y) = exp(−γ Σⱼ sⱼ²(xⱼ − yⱼ)²), with a `scale` sⱼ that `KernelTrainer` can train."""
+
+    weights = None
+
+    def __init__(self, gamma: float = 1.0, scale: Scale = 1.0) -> None:
+        self.gamma = gamma
+        self.scale = scale
+
+    def bind(self, n_features: int, seed: Any = None, training_rows: Any = None) -> BoundRBF:
+        return BoundRBF(self.gamma, Encoding(resolve_scale(self.scale, n_features, training_rows)))
+
+    def __call__(self, X: np.ndarray, Y: np.ndarray | None = None) -> np.ndarray:
+        return self.bind(X.shape[1]).compute_matrix(X, Y)
+
+
+@get_differentiator.register
+def _get_rbf_differentiator(kernel: BoundRBF) -> Differentiator:
+    return partial(differentiate_gaussian, gamma=kernel.gamma)
 
 
 def compute_default_gamma(X: np.ndarray) -> float:

@@ -1,0 +1,7 @@
+"""The replay's section of `params.yaml`."""
+
+from qklab.study.config.section import StudySection
+
+
+class ReplaySettings(StudySection):
+    pass

@@ -1,1 +1,0 @@
-"""The domain-adaptation experiment."""

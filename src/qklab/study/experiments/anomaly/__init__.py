@@ -1,1 +1,0 @@
-"""The anomaly-detection experiment."""

@@ -1,1 +1,0 @@
-"""The shot-noise and device-noise experiment."""

@@ -1,1 +1,0 @@
-"""Trained quantum kernels against equally trained RBF kernels."""

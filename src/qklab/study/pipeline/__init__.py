@@ -1,1 +1,0 @@
-"""Stage execution, the grid of runs, result files and provenance."""
