@@ -16,7 +16,7 @@ from qklab.study.config.params import Study
 from qklab.utils.files import write_atomically
 
 _NAME_COLUMNS = "dataset method label base kernel control control_runs candidate derived_from"
-_FORMULA_START = r"^(?=[=+@\t]|-[^\d.])"
+_FORMULA_START = r"(?=[=+@\t]|-[^\d.])"
 _DISTRIBUTIONS = "qklab numpy scipy numba scikit-learn qiskit qiskit-aer pandas"
 
 # Set while `qklab.study.exploration` replays a notebook, which must change no result.
@@ -44,8 +44,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         with open_output(path) as temporary_path:
             return table.to_parquet(temporary_path, index=False, compression="zstd")
     table = table if len(table.columns) else pd.DataFrame(columns=["dataset", "method"])
-    names = table.select_dtypes(["object", "string"]).columns
-    safe = table.assign(**{n: table[n].replace(_FORMULA_START, "'", regex=True) for n in names})
+    text = table.select_dtypes(["object", "string", "category"]).astype(object)
+    safe = table.assign(**text.replace(f"^{_FORMULA_START}", "'", regex=True))
     write_text(safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"), path)
 
 
@@ -63,7 +63,9 @@ def read_table(path: Path | str) -> pd.DataFrame:
     if require_output(Path(path)).suffix == ".parquet":
         return pd.read_parquet(path)
     names = dict.fromkeys(_NAME_COLUMNS.split(), str)  # a user may name one "2024" or "NA"
-    return pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""])
+    table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""])
+    escaped = table.select_dtypes("string").replace(f"^'{_FORMULA_START}", "", regex=True)
+    return table.assign(**escaped)
 
 
 def write_json(content: object, path: Path) -> None:
