@@ -17,7 +17,7 @@ from qklab.reporting.labels import get_title
 from qklab.reporting.results import BOUNDS, StudyResults, remove_files, summarize_seeds
 from qklab.reporting.text import escape_matplotlib
 from qklab.study import Study
-from qklab.study.pipeline.results import open_output
+from qklab.study.results import open_output
 
 STYLE = {
     "axes.titley": 1,

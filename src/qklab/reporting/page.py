@@ -9,7 +9,7 @@ from pathlib import Path
 import mistune
 
 from qklab.reporting.text import convert_to_mathml
-from qklab.study.pipeline.results import write_text
+from qklab.study.results import write_text
 from qklab.utils.files import PathLike
 
 

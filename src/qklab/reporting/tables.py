@@ -10,7 +10,7 @@ import pandas as pd
 from qklab.reporting.labels import get_title
 from qklab.reporting.results import BOUNDS
 from qklab.reporting.text import escape_html, escape_latex
-from qklab.study.pipeline.results import write_table, write_text
+from qklab.study.results import write_table, write_text
 from qklab.study.statistics import SIGNIFICANCE_LEVEL
 
 _SIGN_PAD, _DIGIT_PAD = "\N{EN SPACE}", "\N{FIGURE SPACE}"
