@@ -52,9 +52,6 @@ class Problem:
     def _inverse_root(self) -> tuple[np.ndarray, np.ndarray]:
         """The two factors of √μ A^-½ − I."""
         shift = self.design.project_contrasts(self.contrasts)
-        if shift.shape[1] == 1:  # One column needs no SVD.
-            root = math.sqrt(1 + np.vdot(shift, shift) / self.mu)
-            return shift / (-self.mu * root * (1 + root)), shift.T
         directions, gains = compute_inverse_root(shift, self.mu)
         return directions * (gains - 1), directions.T
 
@@ -66,11 +63,7 @@ class Problem:
     def compute_factor(self, vectors: np.ndarray | None = None) -> np.ndarray:
         """Return C, or C `vectors`, where CᵀC = M."""
         if vectors is None:
-            left, right = self._inverse_root
-            factor = (self.design.factor @ left).dot(right)
-            factor += self.design.factor
-            factor *= self.mu**-0.5
-            return factor
+            return self.apply_inverse_root(self.design.factor.T).T
         return self.design.factor @ self.apply_inverse_root(vectors)
 
     def multiply_vectors(self, vectors: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Transfer component analysis (Pan et al., 2011)."""
 
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -25,16 +24,12 @@ from qklab.adaptation.domains import MASKED_LABEL, encode_source_labels, get_sou
 from qklab.adaptation.eigensolver import compute_leading_eigenpairs
 from qklab.adaptation.problem import Problem, compute_class_contrasts, compute_domain_contrast
 from qklab.execution.estimators import check_budget_first, fit_atomically
-from qklab.utils.context import is_dry_run
+from qklab.utils.context import has_placeholders
 from qklab.utils.memory import partition_rows, require_memory
 from qklab.utils.seeds import RandomState, derive_seed, resolve_seed
-from qklab.utils.threads import limit_blas_threads
 from qklab.utils.validation import check_choice, check_count, check_positive, check_rows
 
 _CLASS_ROUNDS = 10
-# NumPy and SciPy each bundle a BLAS, whose idle threads spin. At these sizes the two pools compete
-# for the cores, and a classical fit takes up to three times as long as on one thread.
-_SINGLE_THREAD_ROWS = range(100, 1500)
 
 
 class TCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -137,21 +132,17 @@ class TCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             is_source = get_source_mask(sample_domain, len(rows))
         if self.align_classes or sample_domain is not None:
             contrasts[:, 0] = compute_domain_contrast(is_source, ~is_source)
-        # Drawing a seed takes a tenth of the time of a small classical fit, which needs none.
-        is_seeded = type(self) is not TCA or self.n_landmarks or not isinstance(self.kernel, str)
-        seed = resolve_seed(self) if is_seeded or self.random_state is not None else 0
-        is_serial = not is_seeded and len(rows) in _SINGLE_THREAD_ROWS
-        with limit_blas_threads() if is_serial else nullcontext():
-            design = self._build_design(rows, seed)
-            for round_index in range(_CLASS_ROUNDS):
-                embedding = self._solve(Problem(design, contrasts, self.mu), seed, round_index)
-                if labels is None:
-                    break
-                embedding = normalize(embedding)
-                predicted = _label_target(embedding, is_source, labels)
-                if np.array_equal(predicted, labels):
-                    break
-                labels, contrasts = predicted, compute_class_contrasts(is_source, predicted)
+        seed = resolve_seed(self)
+        design = self._build_design(rows, seed)
+        for round_index in range(_CLASS_ROUNDS):
+            embedding = self._solve(Problem(design, contrasts, self.mu), seed, round_index)
+            if labels is None:
+                break
+            embedding = normalize(embedding)
+            predicted = _label_target(embedding, is_source, labels)
+            if np.array_equal(predicted, labels):
+                break
+            labels, contrasts = predicted, compute_class_contrasts(is_source, predicted)
         self._compute_features, self._n_features_out = design.compute_features, self.n_components
         return embedding
 
@@ -160,7 +151,7 @@ class TCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         values, vectors = self._compute_eigenpairs(problem, seed, round_index)
         components = problem.apply_inverse_root(vectors)
         # A dry run's placeholders may have a lower rank.
-        if self.whiten and not values[-1] > 1e-24 * values[0] and not is_dry_run():
+        if self.whiten and not values[-1] > 1e-24 * values[0] and not has_placeholders():
             rank = np.sum(values > 1e-24 * values[0])
             raise ValueError(
                 f"n_components={len(values)} exceeds the rank of the centered kernel matrix "
@@ -226,7 +217,7 @@ class TCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return build_kernel_design(bound, X.copy())
         landmarks = Landmarks(bound, X, self.n_landmarks, derive_seed(seed, "landmarks"))
         features = landmarks.transform(X)
-        if (rank := features.shape[1]) < self.n_components and not is_dry_run():
+        if (rank := features.shape[1]) < self.n_components and not has_placeholders():
             raise ValueError(
                 f"n_components={self.n_components} exceeds the rank of the landmarks' kernel "
                 f"matrix ({rank})."

@@ -31,8 +31,7 @@ class OneClassModel(OutlierMixin, BaseEstimator, ABC):
     @check_budget_first
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return a score for each row; higher is more normal."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+        check_is_fitted(self)
         return self._score(self._check_rows(X, reset=False))
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-
-# `OneClassSVM.fit` spends ten times as long on validation as LIBSVM does on 100 rows.
-from sklearn.svm import _libsvm
+from sklearn.svm import OneClassSVM
 
 from qklab.utils.threads import multiply_arrays
 
-_ONE_CLASS = 2
 # A bound on the relative difference of one score between batches.
 ROUNDING = 1e-12
 
@@ -31,18 +28,12 @@ def solve_dual(matrix: np.ndarray, nu: float) -> DualSolution:
     shift, scale = (0.0, 1.0) if high - low > 0.1 and max(high, -low) < 10 else (low, high - low)
     normalized = matrix if (shift, scale) == (0, 1) else (matrix - shift) / (scale or 1)
     factor = min(1.0, nu * row_count)
-    _libsvm.set_verbosity_wrap(0)
-    support, _, _, coefficients, intercept, *_ = _libsvm.fit(
-        np.ascontiguousarray(normalized, float),
-        np.ones(row_count),
-        svm_type=_ONE_CLASS,
-        kernel="precomputed",
-        nu=min(nu / factor, 1 - 1e-9),  # at ν = 1 no α is free, and the intercept is infinite
-        cache_size=200.0,
-    )
+    # At ν = 1 no α is free, and the intercept is infinite.
+    svm = OneClassSVM(kernel="precomputed", nu=min(nu / factor, 1 - 1e-9)).fit(normalized)
+    support = svm.support_
     alphas = np.zeros(row_count)
-    alphas[support] = factor * coefficients[0]
+    alphas[support] = factor * svm.dual_coef_[0]
     total = nu * row_count
-    boundary = shift * total - factor * scale * intercept[0]
+    boundary = shift * total - factor * scale * svm.intercept_[0]
     offset = multiply_arrays(matrix, alphas).min(where=alphas < 1, initial=boundary)
     return DualSolution(support, alphas[support], offset - ROUNDING * total * max(high, -low))

@@ -1,6 +1,5 @@
 """The two ways in which an ensemble fits and scores its members."""
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -16,11 +15,7 @@ from qklab.kernels.landmarks import partition_scoring_rows
 from qklab.utils.estimators import iterate_components
 from qklab.utils.memory import get_block_bytes
 from qklab.utils.seeds import derive_seed
-from qklab.utils.threads import multiply_arrays
 from qklab.utils.workers import map_jobs
-
-# Up to this many members, a dense matrix of coefficients is faster than a sparse one.
-_MAX_DENSE_MEMBERS = 32
 
 
 class SharedMembers:
@@ -49,20 +44,21 @@ class SharedMembers:
         weights = np.zeros((len(samples), len(support)))
         for member_weights, rows, fit in zip(weights, supports, self.estimators, strict=True):
             member_weights[support.searchsorted(rows)] = fit.dual_coef_[0]
-        self.weights = weights if len(samples) <= _MAX_DENSE_MEMBERS else csr_array(weights)
+        self.weights = csr_array(weights)
 
     def compute_scores(self, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """Return scores of shape (member, row)."""
         blocks = partition_scoring_rows(self.kernel, len(X), len(self.reference))
         matrices = (self.kernel.compare(self.reference, self.kernel.embed(X[b])) for b in blocks)
-        return np.hstack([multiply_arrays(self.weights, matrix) for matrix in matrices])
+        return np.hstack([self.weights @ matrix for matrix in matrices])
 
 
 def _fit_shared(
     svm: QuantumOneClassSVM, kernel: BoundKernel, task: tuple[np.ndarray, Embedding | None]
 ) -> QuantumOneClassSVM:
     X, embedding = task[0], task[1] or kernel.embed(task[0])
-    return _copy_unfitted(svm).fit_matrix(kernel, X, embedding, kernel.compare(embedding))
+    member = QuantumOneClassSVM(**svm.get_params(deep=False))
+    return member.fit_matrix(kernel, X, embedding, kernel.compare(embedding))
 
 
 class SeparateMembers:
@@ -104,23 +100,10 @@ def is_pairwise(estimator: Any) -> bool:
 
 def copy_with_seed(estimator: Any, seed: int) -> Any:
     """Return an unfitted copy in which every `random_state` that was `None` is `seed`."""
-    if type(estimator) is QuantumOneClassSVM and estimator.random_state is None:
-        seeded = _copy_unfitted(estimator)
-        seeded.random_state = seed  # the SVM passes its seed to an unseeded kernel
-        return seeded
     cloned = clone(estimator)
     names = [name for name, value in cloned.get_params().items() if value is None]
     unseeded = [name for name in names if name.rpartition("__")[2] == "random_state"]
     return cloned.set_params(**dict.fromkeys(unseeded, seed))
-
-
-def _copy_unfitted(svm: QuantumOneClassSVM) -> QuantumOneClassSVM:
-    """Share the parameters, because `clone` takes longer than a small fit."""
-    unfitted = copy.copy(svm)
-    unfitted.__dict__ = {
-        name: value for name, value in vars(svm).items() if name == name.strip("_")
-    }
-    return unfitted
 
 
 def _fit_separate(task: tuple[Any, np.ndarray]) -> Any:

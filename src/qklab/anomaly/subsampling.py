@@ -120,7 +120,7 @@ class VariableSubsampling(OneClassModel):
             self._training_scores = TrainingScores.create(calibration, combined)
             combined = self._training_scores.get_scores(calibration, np.zeros_like)
         margin = 0.1 * (rounding / self.score_spreads_).max()
-        self.offset_ = float(_interpolate_quantile(combined, self.contamination) - margin)
+        self.offset_ = float(np.quantile(combined, self.contamination) - margin)
         return self
 
     def _check_parameters(self) -> None:
@@ -182,8 +182,3 @@ def draw_subsamples(
 
 def _draw_indices(rng: np.random.Generator, row_count: int, size: int) -> np.ndarray:
     return np.sort(rng.choice(row_count, min(size, row_count), replace=False))
-
-
-def _interpolate_quantile(values: np.ndarray, level: float) -> float:
-    """Return `np.quantile(values, level)` without its overhead, a tenth of a small fit."""
-    return np.interp(level * (len(values) - 1), np.arange(len(values)), np.sort(values))

@@ -7,7 +7,6 @@ part of the key of stored counts.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 from qiskit.circuit import (
@@ -43,7 +42,6 @@ _DIRECTIVES = ("barrier", "delay")
 STANDARD_GATE_NAMES = {*get_standard_gate_name_mapping()} - {"measure", "reset"}
 _INVERTIBLE_CLASSES = {MCPhaseGate, CPhaseGate, CRXGate, CRYGate, CRZGate}
 _AMPLITUDE_NAME = re.compile("(complex_)?amplitudes(_dg)?")
-_STANDARD_NAMES = {*STANDARD_GATE_NAMES, *_DIRECTIVES}
 
 
 def is_normalization_disabled(circuit: QuantumCircuit) -> bool:
@@ -53,8 +51,6 @@ def is_normalization_disabled(circuit: QuantumCircuit) -> bool:
 
 def normalize_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return a copy of `circuit` that all paths read alike, or raise if it is not unitary."""
-    if _STANDARD_NAMES.issuperset(circuit.count_ops()):
-        return circuit.copy()
     return _rewrite_circuit(circuit) or circuit.copy()
 
 
@@ -215,13 +211,8 @@ def remove_barriers(circuit: QuantumCircuit) -> QuantumCircuit:
 
 def check_parameter_order(parameters: Iterable[Parameter]) -> None:
     """Raise if Qiskit's order of these parameters, which is textual, is not their numeric order."""
-    _check_name_order(tuple([parameter.name for parameter in parameters]))
-
-
-@lru_cache(maxsize=128)
-def _check_name_order(names: tuple[str, ...]) -> None:
     previous: defaultdict[str, tuple[list[int], str]] = defaultdict(lambda: ([], ""))
-    for name in names:
+    for name in (parameter.name for parameter in parameters):
         pattern, numbers = re.sub(r"\d+", "#", name), list(map(int, re.findall(r"\d+", name)))
         if numbers < previous[pattern][0]:
             raise ValueError(

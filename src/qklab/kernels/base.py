@@ -18,7 +18,6 @@ from qklab.devices.device import BackendEstimator, as_device
 from qklab.execution.base import DEFAULT_BACKEND_SHOTS, ExecutionSettings
 from qklab.execution.estimators import check_budget_first
 from qklab.kernels.bound import BoundKernel, MeasuredKernel, require_matrix
-from qklab.kernels.circuit_cache import resolve_unchanged_map
 from qklab.kernels.encoding import Encoding, Scale, Weights, get_standard_scale, resolve_scale
 from qklab.kernels.stored_counts import check_rewritten_feature_map, check_stored_counts
 from qklab.simulation.base import Simulator
@@ -183,9 +182,7 @@ class Kernel(BackendEstimator, ABC):
         is_default = self.scale is None and self.feature_map is None
         setting = get_standard_scale(n_features) if is_default else self.scale
         scale = resolve_scale(setting, n_features, training_rows)
-        # A backend's noise can depend on a gate's label, which the cache does not compare.
-        resolve = resolve_unchanged_map if self.backend is None else resolve_feature_map
-        feature_map = resolve(self.feature_map, n_features)
+        feature_map = resolve_feature_map(self.feature_map, n_features)
         encoding = Encoding.create(feature_map.circuit, n_features, scale, self.weights)
         if training_rows is not None and np.iscomplexobj(training_rows):
             feature_map = KeyedCircuit(build_amplitude_map(n_features, is_complex=True))

@@ -42,19 +42,10 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def is_valid_matrix(X: object, min_rows: int = 1) -> bool:
-    """Return whether X may skip `check_array`, which takes longer than a small kernel."""
-    if type(X) is not np.ndarray or X.dtype != float or X.ndim != 2 or not X.flags.c_contiguous:
-        return False
-    return len(X) >= min_rows and X.size > 0 and bool(np.isfinite(X).all())
-
-
 def check_matrix(
     X: ArrayLike, estimator: Any, name: str = "X", min_rows: int = 1, **options: Any
 ) -> np.ndarray:
     """Return X as a finite C-ordered matrix, which is complex only if `estimator` accepts that."""
-    if is_valid_matrix(X, min_rows):
-        return np.asarray(X)
     options |= {"dtype": float, "order": "C", "ensure_min_samples": min_rows, "input_name": name}
     array = np.asarray(X)
     if array.dtype.kind != "c":
@@ -74,10 +65,5 @@ def check_matrix(
 def check_rows(model: BaseEstimator, X: ArrayLike, reset: bool, min_rows: int = 1) -> np.ndarray:
     """Apply `check_matrix`. `reset` records the columns in `model`; otherwise they must match."""
     rows = check_matrix(X, model, min_rows=min_rows)
-    if reset and type(X) is np.ndarray:  # probing for column names takes a quarter of a small fit
-        vars(model).pop("feature_names_in_", None)
-        model.n_features_in_ = rows.shape[1]
-    else:
-        table = X if hasattr(X, "columns") else rows
-        validate_data(model, table, reset=reset, skip_check_array=True)
+    validate_data(model, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True)
     return rows
