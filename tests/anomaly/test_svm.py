@@ -261,15 +261,18 @@ def test_extreme_training_value_hides_no_anomaly(model, extreme):
 
 
 @pytest.mark.parametrize(
-    ("model", "is_contaminated"),
+    ("model", "deviation", "is_contaminated"),
     [
-        (QuantumOneClassSVM(), False),
-        (QuantumOneClassSVM(FidelityKernel(shots=1000), nu=0.2, random_state=0), True),
-        (VariableSubsampling(QuantumOneClassSVM(FidelityKernel(scale=0.06))), False),
+        (QuantumOneClassSVM(), 5, False),
+        (QuantumOneClassSVM(FidelityKernel(shots=1000), nu=0.2, random_state=0), 12, True),
+        (VariableSubsampling(QuantumOneClassSVM(FidelityKernel(scale=0.06))), 5, False),
     ],
 )
-def test_row_too_entangled_to_simulate_is_flagged(model, is_contaminated):
-    X, distant = np.random.default_rng(0).normal(size=(40, 28)), np.full((1, 28), 5.0)
+def test_row_too_entangled_to_simulate_is_flagged(model, deviation, is_contaminated):
+    X, distant = (
+        np.random.default_rng(0).normal(size=(40, 28)),
+        deviation * np.linspace([0.8], [1.2], 28).T,
+    )
     with metered() as meter:
         model.fit(np.vstack([X, distant]) if is_contaminated else X)
         assert model.predict(np.vstack([distant, 0 * distant])).tolist() == [-1, 1]

@@ -17,6 +17,8 @@ from qklab.adaptation.quantum.qpca import (
     measure_success,
 )
 from qklab.adaptation.quantum.solution import Solution, read_solution
+from qklab.devices.device import as_device
+from qklab.execution.migrations import select_stored_clock
 from qklab.simulation.aer_states import require_statevector
 from qklab.utils.context import has_placeholders
 from qklab.utils.cost import metered
@@ -169,7 +171,8 @@ class LinearAlgebraQTCA(QuantumTCA):
             chain = prepare_chain(problem, clock_bits, measure=measure)
             qpca = SampledQPCA(plan.qpca.chain if has_placeholders() else chain, seed, self.backend)
             if self.qpca_bits == "auto":
-                bits = qpca.select_stored_bits(bits, shots)
+                device = as_device(self.backend)
+                bits = select_stored_clock(qpca.build_histogram_circuit, bits, device, shots, seed)
         else:
             widest = max(plan.bits, *(stage.clock_bits + 1 for stage in plan.qpca.chain.filters))
             require_statevector(2 * plan.qpca.n_qubits + widest)

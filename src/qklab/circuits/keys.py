@@ -40,7 +40,8 @@ def _describe_custom_gate(gate: Instruction, probe_gates: bool) -> list:
         return [repr(gate.modifiers), gate.base_op.name, *base]
     parameters = getattr(gate, "params", [])
     parts = [p.tolist() if isinstance(p, np.ndarray) else str(p) for p in parameters]
-    is_probed = probe_gates and not type(gate).__module__.startswith(("qiskit", "qklab"))
+    module = getattr(gate, "base_class", type(gate)).__module__
+    is_probed = probe_gates and not module.startswith(("qiskit", "qklab"))
     if gate.name == "unitary" and not is_probed:
         return parts
     if isinstance(gate, ExactEvolutionGate):  # its eigenvectors depend on the LAPACK build

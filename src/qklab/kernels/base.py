@@ -17,9 +17,9 @@ from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import BackendEstimator, as_device
 from qklab.execution.base import DEFAULT_BACKEND_SHOTS, ExecutionSettings
 from qklab.execution.estimators import check_budget_first
+from qklab.execution.migrations import check_stored_counts, find_stored_feature_map
 from qklab.kernels.bound import BoundKernel, MeasuredKernel, require_matrix
 from qklab.kernels.encoding import Encoding, Scale, Weights, get_standard_scale, resolve_scale
-from qklab.kernels.stored_counts import check_rewritten_feature_map, check_stored_counts
 from qklab.simulation.base import Simulator
 from qklab.storage.store import Store
 from qklab.utils.cost import metered
@@ -142,8 +142,10 @@ class Kernel(BackendEstimator, ABC):
         if isinstance(self.scale, str) and self.scale == "auto" and training_rows.dtype == float:
             training_rows = self._find_training_rows(left, right, is_symmetric)
         bound = self._bind_rows(left.shape[1], training_rows, seed, self._get_basis_seed(seed))
-        if not is_symmetric and self.scale is None and self.feature_map is None:
-            bound = bound.allow_truncation()  # of a new row far from the training rows
+        if self.scale is None and self.feature_map is None:
+            setting, rows = f"scale={bound.encoding.scale.factors}", np.vstack([left, right])
+            check_stored_counts(bound.request, bound.settings, "scale=1.0", setting, rows)
+            bound = bound if is_symmetric else bound.allow_truncation()  # new rows may be outliers
         return bound, left, None if is_symmetric else right
 
     def _find_training_rows(self, X: np.ndarray, Y: np.ndarray, is_symmetric: bool) -> np.ndarray:
@@ -200,11 +202,10 @@ class Kernel(BackendEstimator, ABC):
             expected_row_count=0 if training_rows is None else len(training_rows),
         )
         bound = self._bind(feature_map, settings)
+        if device is not None and (stored := find_stored_feature_map(bound.request, settings)):
+            bound = self._bind(stored, settings)
         bound.encoding, bound.psd = encoding, self.psd
         if device is not None:
-            check_rewritten_feature_map(bound.request, bound.settings)
-            if is_default:
-                check_stored_counts(bound.request, settings, "scale=1.0", f"scale={setting}")
             resolved = {
                 "feature_map": feature_map.key,
                 "backend": [device.provider.get_reference().key, device],

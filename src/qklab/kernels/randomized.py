@@ -8,13 +8,13 @@ from qklab.circuits.feature_maps import FeatureMap
 from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import Backend
 from qklab.execution.base import ExecutionSettings
+from qklab.execution.migrations import check_stored_counts
 from qklab.execution.requests import BasisRequest, Embedding
 from qklab.kernels import bases
 from qklab.kernels.base import Kernel
 from qklab.kernels.bound import MeasuredKernel
 from qklab.kernels.encoding import Scale, Weights
 from qklab.kernels.pauli_features import PauliFeatures, index_distinct_strings, index_shared_strings
-from qklab.kernels.stored_counts import check_stored_counts
 from qklab.simulation.base import Simulator
 from qklab.utils.files import PathLike
 from qklab.utils.memory import TooLargeError, require_memory

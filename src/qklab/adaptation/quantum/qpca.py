@@ -23,9 +23,6 @@ from qklab.adaptation.quantum.readout import (
 )
 from qklab.circuits.phase_estimation import build_phase_estimation, get_qubit_count
 from qklab.circuits.states import build_maximally_mixed_state
-from qklab.devices.device import as_device
-from qklab.devices.submission import has_format_1_counts
-from qklab.devices.transpilation import TranspiledCircuit
 from qklab.simulation.phase_estimation import (
     compute_bin_amplitude,
     compute_bin_probability,
@@ -171,18 +168,8 @@ class SampledQPCA(EmulatedQPCA):
         self.backend = backend
         self._tables: dict[tuple[int, int], np.ndarray] = {}
 
-    def select_stored_bits(self, bits: int, shots: int) -> int:
-        """Return `bits`, or a neighbour if the device's store has format 1 counts of that clock.
-
-        The emulator's shots choose `bits`, and release 0.1 drew other ones.
-        """
-        device = as_device(self.backend)
-        for size in (bits - 1, bits, bits + 1) if device.store is not None else ():
-            circuit = build_readout_circuit(self._build_whole_circuit(size), 0)
-            seed = derive_seed(self.seed, size, 0)
-            if has_format_1_counts(TranspiledCircuit(circuit, device), shots, seed, None):
-                return size
-        return bits
+    def build_histogram_circuit(self, bits: int) -> QuantumCircuit:
+        return build_readout_circuit(self._build_whole_circuit(bits), 0)
 
     def _build_whole_circuit(self, bits: int) -> QuantumCircuit:
         start = build_maximally_mixed_state(self.n_qubits)
