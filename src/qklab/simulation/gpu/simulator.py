@@ -13,7 +13,7 @@ from qklab.simulation.gpu.passes import Pass, plan_passes, run_passes
 from qklab.simulation.gpu.program import PAIR_PAULIS, ArrayProgram, list_layer_gates
 from qklab.simulation.program.expressions import backpropagate_expressions, evaluate_expressions
 from qklab.simulation.program.lowering import Dense
-from qklab.simulation.program.scheduling import schedule_circuit
+from qklab.simulation.program.scheduling import get_schedule
 from qklab.simulation.statevector.simulator import StatevectorSimulator
 from qklab.utils.cache import get_cached
 from qklab.utils.memory import TooLargeError, get_block_bytes, get_memory_limit, partition_rows
@@ -154,10 +154,6 @@ class GPUSimulator(ArraySimulator):
         if error := device.probe_device().error:
             raise ValueError(f'simulator="gpu" found no usable NVIDIA GPU. {error}')
 
-    @classmethod
-    def is_suitable(cls, circuit: KeyedCircuit, row_count: int) -> bool:
-        return False
-
 
 def _plan_layer(n_qubits: int) -> list[Pass | Dense]:
     key = "array layer", has_gpu(), n_qubits
@@ -177,7 +173,7 @@ def _get_program(circuit: KeyedCircuit) -> ArrayProgram | None:
 
     def translate() -> ArrayProgram | None:
         try:
-            return ArrayProgram(schedule_circuit(circuit.circuit))
+            return ArrayProgram(get_schedule(circuit))
         except UnsupportedError:
             return None
 
