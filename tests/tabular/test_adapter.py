@@ -87,12 +87,15 @@ def test_indistinguishable_classes_give_no_correction():
     assert np.array_equal(model.predict(target), fit_baseline(source, labels).predict(target))
 
 
+@pytest.mark.parametrize("sparse_count", [0, 2])
 @pytest.mark.parametrize("target_class", [0, 1])
-@pytest.mark.parametrize("offset", [0.5, -0.5, np.resize([0.5, -0.5], 10)], ids=["+", "-", "+-"])
-def test_shifted_class_of_overlapping_classes_loses_no_accuracy(target_class, offset):
+@pytest.mark.parametrize("offsets", [[0.5], [-0.5], [0.5, -0.5]], ids=str)
+def test_shifted_class_of_overlapping_classes_keeps_accuracy(offsets, target_class, sparse_count):
     X, values = load_diabetes(return_X_y=True)
     y = (values > np.median(values)).astype(int)
-    target = X[1::2][y[1::2] == target_class] + offset * X.std(axis=0)
+    X = np.hstack([X, np.zeros((len(X), sparse_count))])
+    X[np.flatnonzero(y == target_class)[:8], 10:] = 1
+    target = X[1::2][y[1::2] == target_class] + np.resize(offsets, X.shape[1]) * X.std(axis=0)
     model, unadapted = fit_adapter(X[::2], y[::2], target), fit_baseline(X[::2], y[::2])
     before, after = (np.mean(m.predict(target) == target_class) for m in (unadapted, model))
     assert after >= before - 0.15

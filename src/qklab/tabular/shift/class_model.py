@@ -5,6 +5,7 @@ import numpy as np
 _MAX_RANK = 24
 _DEGREES_OF_FREEDOM = 8
 _VARIANCE_FLOOR = 1e-2
+_MAX_MODE_FRACTION = 0.9
 
 
 class ClassModel:
@@ -21,10 +22,12 @@ class ClassModel:
         self.means = np.array([group.mean(axis=0) for group in groups])
         self.variances = np.array([group.var(axis=0) for group in groups])
         self._fourth_moments = np.array([np.mean((g - g.mean(0)) ** 4, axis=0) for g in groups])
-        densities = [_fit_density(group) for group in groups]
-        self._precisions, self._factors, self._log_determinants = (
-            np.array(part) for part in zip(*densities, strict=True)
-        )
+        # A few rare values would set a nearly constant column's width, and so every row's density.
+        self.is_dense = np.mean(rows == np.median(rows, axis=0), axis=0) < _MAX_MODE_FRACTION
+        self.is_dense |= not self.is_dense.any()
+        densities = [_fit_density(group[:, self.is_dense]) for group in groups]
+        parts = zip(*densities, strict=True)
+        self._precisions, self._factors, self._log_determinants = map(np.array, parts)
 
     def compute_moments(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each column's mean, variance and approximate kurtosis under the class `mix`."""
@@ -40,7 +43,7 @@ class ClassModel:
 
     def estimate_mix(self, rows: np.ndarray, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Refine `mix` by expectation maximization; also return each row's log-likelihood."""
-        log_densities = self._compute_log_densities(rows)
+        log_densities = self._compute_log_densities(rows[:, self.is_dense])
         peaks = log_densities.max(axis=1)
         densities = np.exp(log_densities - peaks[:, None]) + 1e-200
         mix = 0.99 * mix + 0.01 * self.prior
@@ -50,7 +53,7 @@ class ClassModel:
 
     def _compute_log_densities(self, rows: np.ndarray) -> np.ndarray:
         """Return shape (row, class), up to a constant."""
-        precisions, means = self._precisions, self.means
+        precisions, means = self._precisions, self.means[:, self.is_dense]
         distances = rows**2 @ precisions.T - rows @ (2 * precisions * means).T
         distances += np.sum(precisions * means**2, axis=1)
         class_count, rank, column_count = self._factors.shape

@@ -88,7 +88,8 @@ class CorrectionSearch:
         )
         change = float(np.sum(np.log1p(scale_evidence) + offset_cost))
         mix, log_likelihoods = self.model.estimate_mix(self.target * scale + offset, mix)
-        return Correction(scale, offset, mix, log_likelihoods + np.log(scale).sum(), change)
+        log_likelihoods += np.log(scale[self.model.is_dense]).sum()
+        return Correction(scale, offset, mix, log_likelihoods, change)
 
     def search_columns(self, identity: Correction) -> list[Correction]:
         """Return the fixed points of `match_columns` from several class mixes, the best first."""
