@@ -21,6 +21,7 @@ class StudyCopy:
         self.root, self.directory = root, root / "results/quick"
         generated = shutil.ignore_patterns("figures", "tables", "*.html", "*.parquet")
         shutil.copytree(ROOT / "results/quick", self.directory, ignore=generated)
+        shutil.copy(ROOT / "dvc.yaml", root)
         self.params = YAML(typ="safe").load(ROOT / "params.yaml") | {"profile": "quick"}
         self.methods = self.params["kernels"]["methods"]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import chdir
 from html import escape
 from importlib.resources import read_text
 from pathlib import Path
@@ -9,8 +10,12 @@ from pathlib import Path
 import mistune
 
 from qklab.reporting.text import convert_to_mathml
+from qklab.study.config.files import read_yaml
+from qklab.study.notebooks import run_notebook
 from qklab.study.results import write_text
 from qklab.utils.files import PathLike
+
+_REPORT_NOTEBOOK = "notebooks/50_report.ipynb"
 
 
 def _render_output(output: dict) -> str:
@@ -70,26 +75,19 @@ def export_report(notebook_path: PathLike, page_path: PathLike) -> None:
 def plot_figures(directory: PathLike, *studies: str) -> list[Path]:
     """Run the figure notebooks of `studies` on `directory`, which is `results/<profile>`.
 
-    Return the PNG files. The default is every study, and the report with its tables.
+    Return the PNG files. The default is every study, and then the report for its tables.
     """
-    import papermill
-
     directory = Path(directory).absolute()
-    root, profile = directory.parents[1], directory.name
-    pattern = re.compile(r'\bFigures\(study, \\"(\w+)\\"\)')
-    paths = sorted((root / "notebooks").glob("*.ipynb"))
-    studies_by_path = {path: set(pattern.findall(path.read_text("utf-8"))) for path in paths}
-    known = set().union(*studies_by_path.values())
-    if unknown := set(studies) - known:
-        raise ValueError(f"study={min(unknown)!r} is not one of {', '.join(sorted(known))}.")
-    for path, names in studies_by_path.items():
-        if names & set(studies or known) or (not studies and path.stem.endswith("_report")):
-            output_path = root / "runs" / profile / path.name
-            output_path.parent.mkdir(parents=True, exist_ok=True)
-            options = {"kernel_name": "python3", "progress_bar": False, "cwd": root}
-            papermill.execute_notebook(path, output_path, {"profile": profile}, **options)
+    root, profile, notebooks = directory.parents[1], directory.name, {}
+    for stage in read_yaml(root / "dvc.yaml")["stages"].values():
+        for name in re.findall(r"\}/(\w+)/figures\b", str(stage.get("outs"))):
+            notebooks[name] = next(w for w in stage["cmd"].split() if w.endswith(".ipynb"))
+    if unknown := set(studies) - set(notebooks):
+        raise ValueError(f"study={min(unknown)!r} is not one of {', '.join(sorted(notebooks))}.")
+    paths = [notebooks[name] for name in studies] or [*notebooks.values(), _REPORT_NOTEBOOK]
+    with chdir(root):
+        for path in map(Path, dict.fromkeys(paths)):
+            run_notebook(path, Path("runs", profile, path.name), {"profile": profile})
     return [
-        path
-        for name in studies or sorted(known)
-        for path in sorted(directory.glob(f"{name}/figures/*.png"))
+        p for name in studies or notebooks for p in sorted(directory.glob(f"{name}/figures/*.png"))
     ]
