@@ -32,8 +32,8 @@ from qklab.utils.threads import get_thread_count, run_strided
 _SELF_PAIR_ROWS = 64
 # Callers may pass blocks of thousands of rows, since large states are prepared in parts here.
 _MAX_ROW_BYTES = 2**14
-# Exact values are stored if one core computes them in more than these times together.
-MIN_STORED_CALL_SECONDS, MIN_STORED_VALUE_SECONDS = 0.02, 5e-7
+# Values are stored if one core takes longer than both times together. A seed fixes their shots.
+MIN_STORED_CALL_SECONDS, MIN_STORED_VALUE_SECONDS = 0.02, 2e-6
 
 # Returns the values of two sets of rows; with no second set, the lower triangle of the first.
 type _TileFunction = Callable[[Embedding, Embedding | None], np.ndarray]
@@ -167,17 +167,17 @@ class SimulatorExecutor(Executor):
         return np.uint64(derive_seed(self.settings.seed, "shots"))
 
     def _estimate_seconds(self, job: Job) -> float:
-        """Return the time of exact values, if a store makes it matter, and else infinity."""
-        if self.settings.store is None or self.settings.shots or self._approximation_key:
+        """Return the time on statevectors if that decides on the store, and else infinity."""
+        if self.settings.store is None or self.settings.device or self._approximation_key:
             return math.inf
         return StatevectorSimulator.estimate_seconds(job, math.inf)
 
     def _copy_executor(self, simulator: Simulator, seconds: float, value_count: int) -> Self:
-        """Return this executor on `simulator`, with its store only if that saves time or shots."""
+        """Return this executor on `simulator`, with its store only if that saves time."""
         executor = copy.copy(self)
         executor.simulator = simulator
         limit = MIN_STORED_CALL_SECONDS + MIN_STORED_VALUE_SECONDS * value_count
-        if self.settings.shots is None and seconds * get_thread_count() < limit:
+        if self.settings.store is not None and seconds * get_thread_count() < limit:
             executor.settings = replace(self.settings, store=None)
         return executor
 

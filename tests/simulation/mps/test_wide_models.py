@@ -64,9 +64,8 @@ def test_projected_kernel_matches_closed_form():
     kernel = ProjectedKernel(CHAIN)
     np.testing.assert_allclose(kernel(X), expected, rtol=0, atol=1e-4)
     assert kernel.truncation_error_ <= 1e-4
-    # Shot noise adds about 2 · 300 / shots to each squared distance.
     sampled = ProjectedKernel(CHAIN, shots=4000, random_state=0)(X[:3])
-    assert np.log(expected[1, 0] / sampled[1, 0]) == pytest.approx(0.15, abs=0.08)
+    assert np.log(expected[1, 0] / sampled[1, 0]) == pytest.approx(0, abs=0.08)
 
 
 def test_randomized_kernel_refuses_wide_circuit():

@@ -8,10 +8,10 @@ from qklab.utils.threads import get_thread_count
 
 # Up to this bound on the bond dimension, preparing a row would not improve the estimate.
 MAX_UNPROBED_BOND = 4
-# Python's time for each call, for each row, and for each qubit of a row's Bloch vectors.
-_CALL_SECONDS, _ROW_SECONDS, _BLOCH_SECONDS = 5e-4, 5e-5, 8e-6
+# The time for each call, for each row, and for each qubit of a row's Bloch vectors.
+_CALL_SECONDS, _ROW_SECONDS, _BLOCH_SECONDS = 5e-4, 5e-5, 1e-6
 # The coefficients of 1, χ² and χ³: for one site of an operator, and for one site of an overlap.
-_SITE_SECONDS = 3e-6, 6e-8, 6e-9
+_SITE_SECONDS = 3.5e-6, 4e-8, 1e-9
 _OVERLAP_SECONDS = 3e-9, 1e-9, 1e-9
 
 
@@ -28,7 +28,7 @@ def estimate_seconds(job: Job, program: Program, bonds: np.ndarray) -> float:
     kinds, _, _, first_qubits, stop_qubits, skip_counts = program.steps.T
     step_seconds = (site_seconds[stop_qubits] - site_seconds[first_qubits]) * (kinds != ROTATIONS)
     for step in np.flatnonzero(kinds == COUPLINGS):  # it replaces the operators that follow
-        step_seconds[step] *= 4
+        step_seconds[step] *= 2
         step_seconds[step + 1 : step + 1 + skip_counts[step]] = 0
     seconds = job.row_count * step_seconds.sum() + job.pair_count * (sizes @ _OVERLAP_SECONDS).sum()
     return estimate_minimum(job) + seconds / get_thread_count()

@@ -62,7 +62,7 @@ def run_program(
         first_qubit, stop_qubit = steps[step, 3], steps[step, 4]
         if kind == ROTATIONS:
             for item in range(start, stop):
-                _rotate_qubit(tensors[integers[item, 0]], integers[item, 1], numbers[item], angles)
+                rotate_qubit(tensors[integers[item, 0]], integers[item, 1], numbers[item], angles)
             continue
         if kind == COUPLINGS:
             couplings = np.zeros((n_qubits, n_qubits))
@@ -87,14 +87,8 @@ def run_program(
                 alpha, beta, rho = factors[qubit, 0], factors[qubit, 1], factors[qubit, 2]
                 matrix, dropped = build_coupling_site(alpha, beta, rho, center, allowed)
                 step_error += dropped
-            elif kind == PAIR:
-                is_first, is_last = qubit == first_qubit, qubit + 1 == stop_qubit
-                items = integers[start:stop], numbers[start:stop]
-                matrix = _build_pair_site(*items, angles, is_first, is_last)
             else:
-                matrix = _build_operator_site(
-                    integers, numbers, angles, start + qubit - first_qubit
-                )
+                matrix = build_site(steps[step], qubit, integers, numbers, angles)
             multiplicity = max(1, len(matrix) // 2)
             threshold = (_PRODUCT_FRACTION * budget) ** 2 / (stop_qubit - first_qubit)
             threshold = threshold / multiplicity if qubit >= first_qubit else 0.0
@@ -191,6 +185,17 @@ def _multiply_site(center: np.ndarray, tensor: np.ndarray, matrix: np.ndarray) -
 
 
 @njit(cache=True, nogil=True)
+def build_site(
+    step: np.ndarray, qubit: int, integers: np.ndarray, numbers: np.ndarray, angles: np.ndarray
+) -> np.ndarray:
+    """Return one qubit's `matrix` of `_multiply_site`, for an OPERATOR or a PAIR step."""
+    if step[0] != PAIR:
+        return _build_operator_site(integers, numbers, angles, step[1] + qubit - step[3])
+    items = integers[step[1] : step[2]], numbers[step[1] : step[2]]
+    return _build_pair_site(*items, angles, qubit == step[3], qubit + 1 == step[4])
+
+
+@njit(cache=True, nogil=True)
 def _build_operator_site(
     integers: np.ndarray, numbers: np.ndarray, angles: np.ndarray, site: int
 ) -> np.ndarray:
@@ -243,9 +248,7 @@ def _build_pair_site(
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _rotate_qubit(
-    tensor: np.ndarray, slot: int, quaternion: np.ndarray, angles: np.ndarray
-) -> None:
+def rotate_qubit(tensor: np.ndarray, slot: int, quaternion: np.ndarray, angles: np.ndarray) -> None:
     """Apply w − i(xX + yY + zZ) in place. With a slot, the norm of (x, y, z) scales its angle."""
     w, x, y, z = quaternion[0], quaternion[1], quaternion[2], quaternion[3]
     if slot != FIXED:

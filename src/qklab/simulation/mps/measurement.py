@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from qklab.simulation.binomial import draw_binomial
-from qklab.simulation.mps.states import MatrixProductState
 from qklab.utils.compilation import njit
 from qklab.utils.hashing import GOLDEN_GAMMA, mix_bits
 
@@ -18,15 +17,22 @@ def compute_basis_rotations(bases: np.ndarray) -> np.ndarray:
     return entries.reshape(*cosine.shape, 2, 2)
 
 
-def compute_density_matrices(state: MatrixProductState) -> np.ndarray:
+@njit(cache=True, nogil=True)
+def compute_density_matrices(bonds: np.ndarray, data: np.ndarray) -> np.ndarray:
     """Return each qubit's reduced density matrix, of shape (qubit, 2, 2)."""
-    environment, matrices = np.ones((1, 1), complex), []
-    for tensor in state.list_tensors():
-        conjugate, width = tensor.conj(), tensor.shape[2]
-        product = environment.dot(tensor.reshape(len(tensor), -1))
-        matrices.append(np.einsum("azb,ayb->zy", product.reshape(tensor.shape), conjugate))
-        environment = conjugate.reshape(-1, width).T.dot(product.reshape(-1, width))
-    return np.array(matrices)
+    matrices, offset = np.zeros((len(bonds) - 1, 2, 2), np.complex128), 0
+    environment = np.ones((1, 1), np.complex128)
+    for qubit in range(len(matrices)):
+        height, width = bonds[qubit], bonds[qubit + 1]
+        tensor = data[offset : offset + 2 * height * width]
+        conjugate = np.conj(tensor).reshape(2 * height, width)
+        product = np.dot(environment, tensor.reshape(height, 2 * width)).reshape(2 * height, width)
+        for row in range(2 * height):
+            for bit in range(2):
+                for b in range(width):
+                    matrices[qubit, row & 1, bit] += product[row, b] * conjugate[row & -2 | bit, b]
+        environment, offset = np.dot(conjugate.T, product), offset + len(tensor)
+    return matrices
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})

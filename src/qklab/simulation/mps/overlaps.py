@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from qklab.simulation.mps.states import MatrixProductState
-from qklab.simulation.program.lanes import HAS_AVX512, LANES, allocate_buffer, load, splat, store
+from qklab.simulation.program.lanes import (
+    LANES,
+    add_product,
+    allocate_buffer,
+    load_complex,
+    splat,
+    store_complex,
+)
 from qklab.utils.compilation import njit
 from qklab.utils.threads import map_threads, run_strided
 
 # Above this bond dimension, BLAS is faster.
-_MAX_GROUPED_BOND = 40 if HAS_AVX512 else 24
+_MAX_GROUPED_BOND = 24
 # This many left states pass through this many of a group's tensors while those are in the cache.
 _BLOCK_STATES, _BLOCK_QUBITS = 16, 32
 
@@ -118,7 +125,7 @@ def _contract_groups(
         for top in range(start if is_symmetric else 0, len(rows), _BLOCK_STATES):
             count = min(_BLOCK_STATES, len(rows) - top)
             for k in range(count):
-                _store_complex(environments, k * size, (splat(1.0), splat(0.0)))
+                store_complex(environments, 2 * k * size, (splat(1.0), splat(0.0)))
                 offsets[k] = left_offsets[top + k]
             for first_qubit in range(0, n_qubits, _BLOCK_QUBITS):
                 for k in range(count):
@@ -157,7 +164,7 @@ def _pack_group(
     group, sources = allocate_buffer(2 * starts[-1]), offsets[start:stop].copy()
     for qubit in range(len(common) - 1):
         for index in range(starts[qubit], starts[qubit + 1]):
-            _store_complex(group, index, (splat(0.0), splat(0.0)))
+            store_complex(group, 2 * index, (splat(0.0), splat(0.0)))
         for lane in range(stop - start):
             for row in range(2 * bonds[start + lane, qubit]):
                 for column in range(bonds[start + lane, qubit + 1]):
@@ -169,24 +176,12 @@ def _pack_group(
 
 
 @njit(cache=True, forceinline=True)
-def _load_complex(array: np.ndarray, index: int) -> tuple[Any, Any]:
+def _load_entry(array: np.ndarray, index: int) -> tuple[Any, Any]:
     """Return an entry of a buffer of lanes, or of a complex vector broadcast to all lanes."""
     if array.ndim == 1:
         value = array[np.uintp(index)]
         return splat(value.real), splat(value.imag)
-    return load(array, 2 * index), load(array, 2 * index + 1)
-
-
-@njit(cache=True, forceinline=True)
-def _add_product(total: Any, left: Any, right: Any) -> tuple[Any, Any]:
-    real = total[0] + left[0] * right[0] - left[1] * right[1]
-    return real, total[1] + left[0] * right[1] + left[1] * right[0]
-
-
-@njit(cache=True, forceinline=True)
-def _store_complex(buffer: np.ndarray, index: int, value: Any) -> None:
-    store(buffer, 2 * index, value[0])
-    store(buffer, 2 * index + 1, value[1])
+    return load_complex(array, 2 * index)
 
 
 @njit(cache=True, forceinline=True)
@@ -206,20 +201,12 @@ def _multiply_matrices(
     row_count, inner_count, column_count = shape
     for top in range(0, row_count, 2):
         bottom = min(top + 1, row_count - 1)
-        for first in range(0, column_count, 1 + HAS_AVX512):
-            second = min(first + 1, column_count - 1)
-            top_first = top_second = bottom_first = bottom_second = splat(0.0), splat(0.0)
+        for column in range(column_count):
+            upper = lower = splat(0.0), splat(0.0)
             for k in range(inner_count):
-                upper = _load_complex(left, offset + top * row_stride + k * inner_stride)
-                lower = _load_complex(left, offset + bottom * row_stride + k * inner_stride)
-                value = _load_complex(right, right_offset + k * column_count + first)
-                top_first = _add_product(top_first, upper, value)
-                bottom_first = _add_product(bottom_first, lower, value)
-                value = _load_complex(right, right_offset + k * column_count + second)
-                top_second = _add_product(top_second, upper, value)
-                bottom_second = _add_product(bottom_second, lower, value)
-            _store_complex(out, out_offset + top * column_count + first, top_first)
-            _store_complex(out, out_offset + bottom * column_count + first, bottom_first)
-            if HAS_AVX512:  # otherwise the compiler drops the second column, and no register spills
-                _store_complex(out, out_offset + top * column_count + second, top_second)
-                _store_complex(out, out_offset + bottom * column_count + second, bottom_second)
+                value = _load_entry(right, right_offset + k * column_count + column)
+                index = offset + k * inner_stride
+                upper = add_product(upper, _load_entry(left, index + top * row_stride), value)
+                lower = add_product(lower, _load_entry(left, index + bottom * row_stride), value)
+            store_complex(out, 2 * (out_offset + top * column_count + column), upper)
+            store_complex(out, 2 * (out_offset + bottom * column_count + column), lower)

@@ -27,7 +27,8 @@ class Program(NamedTuple):
     PAIR       `list_factor_items`, with the first qubit as bit 0.
 
     A step may use its `error_fractions` of the remaining error budget. `bond_bits[q]` bounds the
-    base-2 logarithm of the exact bond dimension before qubit q.
+    base-2 logarithm of the exact bond dimension before qubit q, and `slots[q]` holds the angles
+    of its rotations and of its operators' sites.
     """
 
     steps: np.ndarray
@@ -36,6 +37,7 @@ class Program(NamedTuple):
     numbers: np.ndarray
     expressions: np.ndarray
     bond_bits: np.ndarray
+    slots: list[set[int]]
 
 
 def encode_schedule(schedule: Schedule) -> Program:
@@ -52,12 +54,14 @@ def encode_schedule(schedule: Schedule) -> Program:
         np.array(encoder.numbers, float).reshape(-1, 4),
         schedule.expressions,
         encoder.bond_bits,
+        [slots - {FIXED} for slots in encoder.slots],
     )
 
 
 class _Encoder:
     def __init__(self, n_qubits: int) -> None:
         self.n_qubits, self.bond_bits = n_qubits, np.zeros(n_qubits + 1)
+        self.slots: list[set[int]] = [set() for _ in range(n_qubits)]
         self.steps: list[tuple[int, ...]] = []
         self.error_weights: list[tuple[float, float]] = []
         self.integers: list[tuple] = []
@@ -76,6 +80,8 @@ class _Encoder:
                 self._add_item((mask.bit_length() - 1, slot), (0, 0, 0, -2 * weight))
             elif weight:
                 terms.append((mask, slot, weight))
+        for qubit, slot, *_ in self.integers[start:]:
+            self.slots[qubit].add(slot)
         self._add_step((ROTATIONS, start, len(self.integers), 0, 0, 0), 0)
         key = tuple(terms), tuple(stage.cnots if stage.has_permutation else ())
         if key not in self.blocks:
@@ -100,6 +106,7 @@ class _Encoder:
             pair = pair._replace(factors=pair.factors[:, [0, 2, 1, 3]][..., [0, 2, 1, 3]])
         for item in list_factor_items(pair):
             self._add_item(item[:2], item[2:])
+        self.slots[last].update(pair.slots)
         self.bond_bits[first + 1 : last + 1] += 2
         return PAIR, start, len(self.integers), first, last + 1, 0
 
@@ -117,7 +124,8 @@ class _Encoder:
 
     def _encode_operator(self, operator: Operator) -> tuple[int, ...]:
         headers = []
-        for site in operator.sites:
+        for qubit, site in enumerate(operator.sites, operator.first_qubit):
+            self.slots[qubit].update(term[1] for term in site.terms)
             first_entry = len(self.integers)
             for row, column, value in zip(site.rows, site.columns, site.values, strict=True):
                 self._add_item((row, column), (value.real, value.imag))

@@ -86,7 +86,7 @@ class MPSSimulator(Simulator):
     def estimate_seconds(cls, job: Job, max_seconds: float) -> float:
         """Use the circuit's bound on the bonds if it is small, and else the largest row's."""
         circuit = job.circuit
-        if costs.estimate_minimum(job) > max_seconds or (program := _get_program(circuit)) is None:
+        if costs.estimate_minimum(job) > max_seconds or (program := get_program(circuit)) is None:
             return math.inf
         bonds = _bound_bonds(circuit)
         if bonds.max() > costs.MAX_UNPROBED_BOND and len(job.rows):
@@ -152,7 +152,9 @@ class MPSSimulator(Simulator):
 
     def compute_expectations(self, states: np.ndarray, bases: np.ndarray) -> np.ndarray:
         with limit_blas_threads():
-            matrices = np.array([measurement.compute_density_matrices(state) for state in states])
+            matrices = np.array(
+                [measurement.compute_density_matrices(s.bonds, s.data) for s in states]
+            )
         zero = measurement.compute_basis_rotations(bases)[:, :, 0]
         return 2 * np.einsum("uqz,rqzy,uqy->ruq", zero, matrices, zero.conj()).real - 1
 
@@ -228,7 +230,7 @@ def _evolve_row(
     abort_error: float = 0.0,
 ) -> MatrixProductState | None:
     """Return the row's state, or `None` if `max_bond` binds at an error from `abort_error`."""
-    if (program := _get_program(circuit)) is None:
+    if (program := get_program(circuit)) is None:
         vector = StatevectorSimulator().prepare_states(circuit, row[None])[0]
         state = compress_statevector(vector, max_error, max_bond)
         is_limited = state.bonds.max() == max_bond and state.error > max(max_error, abort_error)
@@ -248,12 +250,12 @@ def _evolve_row(
 
 def _bound_bonds(circuit: KeyedCircuit) -> np.ndarray:
     """Return an upper bound on each exact bond dimension, for any row."""
-    cuts, program = np.arange(circuit.n_qubits + 1), _get_program(circuit)
+    cuts, program = np.arange(circuit.n_qubits + 1), get_program(circuit)
     bits = np.minimum(cuts, cuts[::-1]).clip(max=30)
     return 2.0 ** (bits if program is None else np.minimum(bits, program.bond_bits))
 
 
-def _get_program(circuit: KeyedCircuit) -> Program | None:
+def get_program(circuit: KeyedCircuit) -> Program | None:
     """Return the circuit's program, or `None` if its states have to come from statevectors."""
 
     def build_program() -> Program | None:

@@ -6,12 +6,12 @@ LLVM splits the vectors to suit the processor. A buffer is a C-ordered array of 
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
@@ -21,11 +21,12 @@ from qklab.utils.compilation import njit
 # Untyped, because a caller does not pass an intrinsic's first parameter.
 intrinsic: Callable[[Callable], Any] = extending.intrinsic
 
-# AVX-512's registers hold 32 vectors of lanes, and AVX2's hold 8.
-HAS_AVX512 = bool(get_host_cpu_features().get("avx512f"))
+compile_cached = njit(cache=True, nogil=True, error_model="numpy")
+compile_inline = njit(cache=True, forceinline=True)
+
 LANE_BITS = 3
 LANES = 1 << LANE_BITS
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_VECTOR, _COMPLEX = (ir.VectorType(ir.DoubleType(), size) for size in (LANES, 2))
 
 
 class _LanesType(types.Type):
@@ -76,6 +77,44 @@ def count_trailing_zeros(_: Any, number: Any) -> Any:
     return types.intp(types.intp), generate_code
 
 
+def _list_entries(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Return for each lane the address of array[starts[lane] + offset], as two doubles."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    base = builder.gep(builder.bitcast(data, _COMPLEX.as_pointer()), [arguments[2]])
+    return [builder.gep(base, [start]) for start in cgutils.unpack_tuple(builder, arguments[1])]
+
+
+def _shuffle(builder: Any, left: Any, right: Any, indices: Sequence[int]) -> Any:
+    mask = ir.VectorType(ir.IntType(32), len(indices))(list(indices))
+    return builder.shuffle_vector(left, right, mask)
+
+
+@intrinsic
+def gather(_: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """Return the real and the imaginary parts of array[starts[lane] + offset]."""
+
+    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        addresses = _list_entries(context, builder, signature, arguments)
+        parts = [builder.load(address, align=8) for address in addresses]
+        for width in (4, 8):
+            parts = [_shuffle(builder, *pair, range(width)) for pair in batched(parts, 2)]
+        halves = [_shuffle(builder, *parts, range(part, 2 * LANES, 2)) for part in range(2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(_lanes, 2)(array, starts, types.intp), generate_code
+
+
+@intrinsic
+def scatter(_: Any, array: Any, starts: Any, offset: Any, real: Any, imaginary: Any) -> Any:
+    """The inverse of `gather`."""
+
+    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for lane, address in enumerate(_list_entries(context, builder, signature, arguments)):
+            builder.store(_shuffle(builder, *arguments[3:], (lane, LANES + lane)), address, align=8)
+
+    return types.void(array, starts, types.intp, _lanes, _lanes), generate_code
+
+
 def _define_unary(name: str) -> Any:
     @intrinsic
     def function(_: Any, value: Any) -> Any:
@@ -117,7 +156,28 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, -1, -1))
 
 
-@njit(cache=True, forceinline=True)
+@compile_inline
+def load_complex(buffer: np.ndarray, i: int) -> tuple[Any, Any]:
+    return load(buffer, i), load(buffer, i + 1)
+
+
+@compile_inline
+def store_complex(buffer: np.ndarray, i: int, value: Any) -> None:
+    store(buffer, i, value[0])
+    store(buffer, i + 1, value[1])
+
+
+@compile_inline
+def multiply_complex(a: Any, b: Any) -> tuple[Any, Any]:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+@compile_inline
+def add_product(total: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    return total[0] + a[0] * b[0] - a[1] * b[1], total[1] + a[0] * b[1] + a[1] * b[0]
+
+
+@compile_inline
 def compute_cos_sin(angle: Any) -> tuple[Any, Any]:
     """Return the cosine and sine to rounding error, for angles up to 1e6."""
     quarters = _round(angle * splat(2 / math.pi))
@@ -140,7 +200,7 @@ def compute_cos_sin(angle: Any) -> tuple[Any, Any]:
     )
 
 
-@njit(cache=True)
+@compile_cached
 def allocate_buffer(length: int) -> np.ndarray:
     """Return an uninitialised buffer of shape (length, LANES), aligned to a cache line."""
     memory = np.empty((length + 1) * LANES)

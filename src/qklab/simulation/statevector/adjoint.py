@@ -13,44 +13,20 @@ from qklab.simulation.program.expressions import backpropagate_tile, evaluate_ti
 from qklab.simulation.program.fusion import IS_REPEATED, LAYER, MATRIX, PAIR, PERMUTE, START
 from qklab.simulation.program.lanes import (
     LANES,
-    allocate_buffer,
-    count_trailing_zeros,
-    load,
-    splat,
-    store,
-)
-from qklab.simulation.statevector.steps import (
-    CHUNK_SIZE,
-    SQRT_HALF,
-    accumulate,
     add_product,
-    apply_butterflies,
-    apply_factor,
-    apply_layer,
-    apply_matrix,
-    apply_pair,
-    build_identity,
-    build_pair_matrix,
-    build_phases,
-    build_quaternion,
-    clear_buffer,
-    fuse_rotations,
-    load_complex,
-    load_pair,
-    permute_amplitudes,
-    rotate_qubit,
-    split_term,
-    store_complex,
-    store_pair,
-)
-from qklab.simulation.statevector.tiles import (
+    allocate_buffer,
     compile_cached,
     compile_inline,
-    compute_spins,
-    count_tiles,
-    read_tile,
-    write_tile,
+    count_trailing_zeros,
+    load,
+    load_complex,
+    splat,
+    store,
+    store_complex,
 )
+from qklab.simulation.statevector import steps as forward
+from qklab.simulation.statevector.steps import accumulate, clear_buffer, load_pair, store_pair
+from qklab.simulation.statevector.tiles import compute_spins, count_tiles, read_tile, write_tile
 
 
 @compile_cached
@@ -63,8 +39,8 @@ def _undo_gates(
     moments: np.ndarray,
 ) -> None:
     """Undo one-qubit gates on both vectors, and add to the rotated qubits' `moments`."""
-    apply_butterflies(state, hadamard_bits, SQRT_HALF)
-    apply_butterflies(cotangent, hadamard_bits, SQRT_HALF)
+    forward.apply_butterflies(state, hadamard_bits, forward.SQRT_HALF)
+    forward.apply_butterflies(cotangent, hadamard_bits, forward.SQRT_HALF)
     zero = splat(0)
     while rotation_bits:
         bit = rotation_bits & -rotation_bits
@@ -82,7 +58,7 @@ def _undo_gates(
         w, x, y, z = load_pair(gates, offset, 2)
         inverse = w, zero - x, zero - y, zero - z
         for vector in (state, cotangent):  # a single loop would spill AVX2's registers
-            rotate_qubit(vector, bit, inverse)
+            forward.rotate_qubit(vector, bit, inverse)
 
 
 @compile_cached
@@ -103,7 +79,7 @@ def _undo_layer(
             _undo_gates(state, cotangent, hadamards & bit, rotations & bit, gates, moments)
             state, cotangent = state[:bit], cotangent[:bit]
         return
-    chunk = min(CHUNK_SIZE // 2, len(state))
+    chunk = min(forward.CHUNK_SIZE // 2, len(state))
     _undo_gates(state, cotangent, hadamards & -chunk, rotations & -chunk, gates, moments)
     for i in range(0, len(state), chunk):
         bits = hadamards & (chunk - 1), rotations & (chunk - 1)
@@ -121,13 +97,17 @@ def _undo_pair(
     gradients: np.ndarray,
 ) -> None:
     """Undo a pair on both vectors. Its factors then act on I and on Σ λψ†, as on ψ and λ."""
-    matrix, moments, zero = build_pair_matrix(integers, numbers, slots), build_identity(), splat(0)
+    matrix, moments, zero = (
+        forward.build_pair_matrix(integers, numbers, slots),
+        forward.build_identity(),
+        splat(0),
+    )
     for r in range(4):
         for c in range(4):
             real, imag = load_complex(matrix, 2 * c + 8 * r)
             store_complex(moments, 2 * r + 8 * c, (real, zero - imag))
     for vector in (state, cotangent):
-        apply_pair(vector, integers[0], block_mask, moments)
+        forward.apply_pair(vector, integers[0], block_mask, moments)
     low, high = 2 << integers[0, 0], 2 << integers[0, 1]
     offsets = 0, low, high, low + high
     for entry in range(16):
@@ -142,12 +122,12 @@ def _undo_pair(
             i = ((i | low | high) + 2) & ~(low | high)
         store_complex(moments, 2 * r + 8 * c, (first[0], zero - first[1]))
         store_complex(moments, 2 * r + 8 * d, (second[0], zero - second[1]))
-    matrix, item = build_identity(), np.intp(1)
+    matrix, item = forward.build_identity(), np.intp(1)
     while item < len(integers):
-        apply_factor(matrix, item, integers, numbers, slots)
+        forward.apply_factor(matrix, item, integers, numbers, slots)
         for i in range(32 if integers[item, 0] >= 0 else 0):
             accumulate(gradients, integers[item, 0], load(moments, i) * load(matrix, 32 + i))
-        item = apply_factor(moments, item, integers, numbers, slots)
+        item = forward.apply_factor(moments, item, integers, numbers, slots)
 
 
 @compile_cached
@@ -170,7 +150,7 @@ def _distribute_moments(
             x, y, z = splat(numbers[item, 1]), splat(numbers[item, 2]), splat(numbers[item, 3])
             accumulate(gradients, slot, x * a + y * b + z * c)
         if item and integers[item - 1, 0] == qubit:  # a qubit's items are consecutive
-            w, x, y, z = build_quaternion(slot, numbers[item], slots)
+            w, x, y, z = forward.build_quaternion(slot, numbers[item], slots)
             d, e, f = y * c - z * b, z * a - x * c, x * b - y * a
             d, e, f = d + d, e + e, f + f
             a, b = a - w * d + y * f - z * e, b - w * e + z * d - x * f
@@ -217,7 +197,7 @@ def _undo_steps(
         integers = all_integers[steps[step, 2] : steps[step, 3]]
         numbers = all_numbers[steps[step, 2] : steps[step, 3]]
         if kind in (START, LAYER):
-            mask = fuse_rotations(integers, numbers, slots, gates)
+            mask = forward.fuse_rotations(integers, numbers, slots, gates)
             _undo_layer(state, cotangent, 2 * argument, 2 * mask, gates, moments, kind == START)
             if kind == START:
                 store(phase_gradients, 0, _compute_phase_gradient(state, cotangent, np.intp(0)))
@@ -227,21 +207,25 @@ def _undo_steps(
         elif kind in (PERMUTE, MATRIX):
             for _ in range(2):  # each vector moves to the free buffer
                 if kind == PERMUTE:
-                    permute_amplitudes(state, spare, integers, -1.0)
+                    forward.permute_amplitudes(state, spare, integers, -1.0)
                 else:
-                    apply_matrix(state, spare, argument, integers, numbers, -1.0)
+                    forward.apply_matrix(state, spare, argument, integers, numbers, -1.0)
                 state, cotangent, spare = cotangent, spare, state
         else:
             if not has_phases:
-                build_phases(phases, argument, integers, numbers, slots, spins)
+                forward.build_phases(phases, argument, integers, numbers, slots, spins)
                 clear_buffer(phase_gradients)
             _undo_phases(state, cotangent, phases, phase_gradients)
             # Steps with equal items also share one transform of the gradients.
             has_phases = argument & IS_REPEATED != 0
             if not has_phases:
-                apply_layer(phase_gradients, len(phase_gradients) - 1, 1.0, np.intp(0), gates)
+                forward.apply_layer(
+                    phase_gradients, len(phase_gradients) - 1, 1.0, np.intp(0), gates
+                )
                 for item in range(len(integers)):
-                    mask, weight = split_term(integers[item, 0], numbers[item, 0], tile_bits, spins)
+                    mask, weight = forward.split_term(
+                        integers[item, 0], numbers[item, 0], tile_bits, spins
+                    )
                     accumulate(gradients, integers[item, 1], load(phase_gradients, mask) * weight)
     return state, cotangent
 

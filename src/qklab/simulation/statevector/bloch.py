@@ -4,15 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qklab.simulation.program.lanes import LANES, allocate_buffer, splat
+from qklab.simulation.program.lanes import LANES, allocate_buffer, compile_cached, splat
 from qklab.simulation.statevector.steps import load_pair, store_pair
-from qklab.simulation.statevector.tiles import (
-    compile_cached,
-    count_tiles,
-    read_tile,
-    select_tile_bits,
-    write_tile,
-)
+from qklab.simulation.statevector.tiles import count_tiles, read_tile, select_tile_bits, write_tile
 from qklab.utils.threads import run_strided
 
 

@@ -15,46 +15,24 @@ from qklab.simulation.program.fusion import (
     START,
 )
 from qklab.simulation.program.lanes import (
+    add_product,
     allocate_buffer,
+    compile_cached,
+    compile_inline,
     compute_cos_sin,
     count_trailing_zeros,
     load,
+    load_complex,
+    multiply_complex,
     splat,
     store,
+    store_complex,
 )
-from qklab.simulation.statevector.tiles import (
-    compile_cached,
-    compile_inline,
-    compute_spins,
-    count_tiles,
-    read_tile,
-    write_tile,
-)
+from qklab.simulation.statevector.tiles import compute_spins, count_tiles, read_tile, write_tile
 
 # Gates on the low bits are applied chunk by chunk, while the chunk is in the first-level cache.
 CHUNK_SIZE = 1 << 8
 SQRT_HALF = 0.5**0.5
-
-
-@compile_inline
-def load_complex(buffer: np.ndarray, i: int) -> tuple[Any, Any]:
-    return load(buffer, i), load(buffer, i + 1)
-
-
-@compile_inline
-def store_complex(buffer: np.ndarray, i: int, value: Any) -> None:
-    store(buffer, i, value[0])
-    store(buffer, i + 1, value[1])
-
-
-@compile_inline
-def multiply_complex(a: Any, b: Any) -> tuple[Any, Any]:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
-
-
-@compile_inline
-def add_product(total: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    return total[0] + a[0] * b[0] - a[1] * b[1], total[1] + a[0] * b[1] + a[1] * b[0]
 
 
 @compile_inline

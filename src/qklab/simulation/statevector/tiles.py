@@ -7,13 +7,21 @@ split into blocks: the three lowest other qubits index the lanes, and the rest i
 
 import numpy as np
 
-from qklab.simulation.program.lanes import LANE_BITS, LANES, allocate_buffer, count_trailing_zeros
-from qklab.utils.compilation import njit
+from qklab.simulation.program.lanes import (
+    LANE_BITS,
+    LANES,
+    allocate_buffer,
+    compile_cached,
+    compile_inline,
+    count_trailing_zeros,
+    gather,
+    load,
+    scatter,
+    store,
+)
 
 # A tile of 11 qubits takes 256 KiB. One more qubit costs less than a second pass.
 _TILE_BITS, _MAX_UNSPLIT_QUBITS = 11, 12
-compile_cached = njit(cache=True, nogil=True, error_model="numpy")
-compile_inline = njit(cache=True, forceinline=True)
 
 
 def select_tile_bits(n_qubits: int, max_unsplit_qubits: int = _MAX_UNSPLIT_QUBITS) -> int:
@@ -38,7 +46,7 @@ def compute_spins(size: int, tile_bits: int, block: int) -> np.ndarray:
 
 
 @compile_cached
-def _locate_lanes(states: np.ndarray, local_mask: int, block: int) -> np.ndarray:
+def _locate_lanes(states: np.ndarray, local_mask: int, block: int) -> tuple:
     """Return the flat index of each lane's first amplitude; the last row pads a short tile."""
     starts = np.empty(LANES, np.intp)
     for lane in range(LANES):
@@ -47,26 +55,24 @@ def _locate_lanes(states: np.ndarray, local_mask: int, block: int) -> np.ndarray
         while mask:
             starts[lane] += (index & 1) * (mask & -mask)
             index, mask = index >> 1, mask & (mask - 1)
-    return starts
+    return starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6], starts[7]
 
 
 @compile_cached
 def read_tile(states: np.ndarray, local_mask: int, block: int, tile: np.ndarray) -> None:
-    """Copy a block of `states`, which holds only the tile's rows, into `tile`."""
-    starts, amplitudes, offset = _locate_lanes(states, local_mask, block), states.ravel(), 0
+    """Copy a block of `states`, which is C-ordered and has only the tile's rows, into `tile`."""
+    starts, offset = _locate_lanes(states, local_mask, block), 0
     for i in range(0, len(tile), 2):
-        for lane in range(LANES):
-            value = amplitudes[np.uintp(starts[lane] + offset)]
-            tile[np.uintp(i), lane], tile[np.uintp(i + 1), lane] = value.real, value.imag
+        real, imaginary = gather(states, starts, offset)
+        store(tile, i, real)
+        store(tile, i + 1, imaginary)
         offset = (offset - local_mask) & local_mask
 
 
 @compile_cached
 def write_tile(states: np.ndarray, local_mask: int, block: int, tile: np.ndarray) -> None:
     """The inverse of `read_tile`."""
-    starts, amplitudes, offset = _locate_lanes(states, local_mask, block), states.ravel(), 0
+    starts, offset = _locate_lanes(states, local_mask, block), 0
     for i in range(0, len(tile), 2):
-        for lane in range(LANES):
-            value = complex(tile[np.uintp(i), lane], tile[np.uintp(i + 1), lane])
-            amplitudes[np.uintp(starts[lane] + offset)] = value
+        scatter(states, starts, offset, load(tile, i), load(tile, i + 1))
         offset = (offset - local_mask) & local_mask
