@@ -173,6 +173,13 @@ def test_search_takes_circuits_and_data_frames():
     )
 
 
+def test_equal_kernels_share_their_matrix():
+    kernel = FidelityKernel(iqp_map(2, 1), scale=np.array([0.5, 1]))
+    grid = [{"svc": [SVC(C=penalty, kernel=clone(kernel))]} for penalty in (1, 2, 3)]
+    search = KernelSearchCV(make_pipeline(SVC()), grid, cv=3).fit(X, LABELS)
+    assert search.cost_.circuits == PAIR_COUNT
+
+
 def test_surrogate_is_fitted_on_each_fold():
     kernel = FidelityKernel(iqp_map(2, 2), scale=0.5)
     search = KernelSearchCV(SVR(kernel=GaussianSurrogate(kernel)), {"C": [3]}, cv=3).fit(X, TARGETS)

@@ -11,7 +11,6 @@ from qiskit.circuit.library import StatePreparation
 from qklab.circuits.keys import KeyedCircuit
 from qklab.circuits.normalization import (
     STANDARD_GATE_NAMES,
-    is_normalization_disabled,
     normalize_circuit,
     remove_barriers,
     remove_unused_qubits,
@@ -145,10 +144,7 @@ def resolve_feature_map(feature_map: FeatureMap, n_features: int) -> KeyedCircui
             "feature_map must be a QuantumCircuit or a function from the number of features "
             f"to one, not {feature_map!r}."
         )
-    normalized = normalize_circuit(remove_unused_qubits(circuit))
-    if is_normalization_disabled(circuit):
-        return KeyedCircuit(remove_barriers(circuit))
-    keyed = KeyedCircuit(normalized)
+    keyed = KeyedCircuit(normalize_circuit(remove_unused_qubits(circuit)))
     if circuit.layout is not None or not STANDARD_GATE_NAMES.issuperset(circuit.count_ops()):
         keyed.format_1_circuit = remove_barriers(circuit)
     return keyed

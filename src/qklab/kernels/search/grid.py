@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from qklab.execution.estimators import fit_atomically
 from qklab.kernels.base import Kernel
 from qklab.kernels.projections import ProjectedFeatures
-from qklab.kernels.search.precomputed import PrecomputedModel, accepts_matrix
+from qklab.kernels.search.precomputed import PrecomputedModel, accepts_matrix, is_kernel_object
 from qklab.kernels.search.shared import KernelPool, SharedKernel
 from qklab.kernels.surrogate import GaussianSurrogate
 from qklab.kernels.transformer import KernelTransformer
@@ -176,7 +176,7 @@ def _map_parameters(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _copy_structure(value: Any) -> Any:
-    """Unlike `clone`, keep the identity of circuits and arrays, by which settings are compared."""
+    """Unlike `clone`, share the circuits, whose copies take longer than a small fit."""
     return _map_parameters(value, _copy_structure)
 
 
@@ -187,7 +187,8 @@ def _share_kernels(value: Any, pool: KernelPool, is_root: bool = False) -> Any:
         return value
     is_library_estimator = type(value).__module__.startswith("qklab.")
     name = next((n for n in _KERNEL_PARAMETERS[::-1] if hasattr(value, n)), "")
-    if not isinstance(kernel := getattr(value, name, None), Kernel | GaussianSurrogate):
+    kernel = getattr(value, name, None)
+    if not is_kernel_object(kernel):
         # A trainer or an ensemble of ours needs the kernel itself.
         if is_library_estimator:
             return value
@@ -195,7 +196,8 @@ def _share_kernels(value: Any, pool: KernelPool, is_root: bool = False) -> Any:
     is_libsvm = isinstance(value, SVC | NuSVC | SVR | NuSVR | OneClassSVM)
     if not (is_libsvm or isinstance(value, KernelTransformer) or accepts_matrix(value)):
         return value
-    setattr(value, name, pool.share_kernel(kernel, is_direct=not is_library_estimator))
+    if isinstance(kernel, Kernel | GaussianSurrogate):
+        setattr(value, name, pool.share_kernel(kernel, is_direct=not is_library_estimator))
     return value if is_libsvm or is_library_estimator else PrecomputedModel(value)
 
 

@@ -13,6 +13,11 @@ from sklearn.utils.metaestimators import available_if
 from qklab.kernels.transformer import KernelTransformer
 
 
+def is_kernel_object(kernel: Any) -> bool:
+    """Return whether `kernel` takes matrices. A plain function may take only a pair of rows."""
+    return callable(kernel) and (hasattr(kernel, "bind") or hasattr(kernel, "get_params"))
+
+
 def accepts_matrix(estimator: Any) -> bool:
     """Return whether `estimator` takes `kernel="precomputed"`."""
     probe = copy.copy(estimator)
@@ -66,7 +71,7 @@ class PrecomputedModel(BaseEstimator):
 
     def _fit_transformer(self, X: ArrayLike) -> Any:
         self.estimator_, self.transformer_ = clone(self.estimator), FunctionTransformer()
-        if hasattr(self.estimator.kernel, "bind"):  # other candidates may name a classical kernel
+        if is_kernel_object(self.estimator.kernel):  # other candidates may name a classical one
             self.estimator_.kernel = "precomputed"
             self.transformer_ = KernelTransformer(self.estimator.kernel)
         return self.transformer_.fit_transform(X)

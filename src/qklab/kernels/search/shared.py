@@ -3,16 +3,22 @@
 import copy
 from collections.abc import Callable, Hashable
 from functools import partial
+from pathlib import PurePath
 from threading import RLock, get_ident
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from qiskit.circuit import QuantumCircuit
 from sklearn.base import clone
 
+from qklab.circuits.keys import compute_circuit_key
+from qklab.kernels.base import Kernel
 from qklab.kernels.bound import BoundKernel
+from qklab.kernels.encoding import InputScale
 from qklab.kernels.search.entries import EntryCache
 from qklab.kernels.surrogate import GaussianSurrogate
+from qklab.simulation.base import Simulator
 from qklab.utils.context import get_context, override_context
 from qklab.utils.memory import get_block_bytes
 from qklab.utils.seeds import resolve_seed
@@ -28,16 +34,43 @@ class KernelPool:
         self.seeds: dict[int, int] = {}
         self.caches: dict[tuple[int, int], EntryCache] = {}
         self.is_refitting = False
+        self._circuit_keys: dict[int, tuple[QuantumCircuit, Hashable]] = {}
         self._lock, self._thread, self._context = RLock(), get_ident(), get_context()
 
     def share_kernel(self, kernel: Any, is_direct: bool) -> "SharedKernel":
         """Settings that differ only in `gamma` run the same circuits, and so get one index."""
         parameters = kernel.get_params(deep=False)
-        gamma = _create_key(parameters.pop("gamma", None))
-        setting = type(kernel), _create_key([*parameters.values(), vars(kernel).get("observables")])
+        gamma = self._create_key(parameters.pop("gamma", None))
+        setting = (
+            type(kernel),
+            self._create_key([*parameters.values(), vars(kernel).get("observables")]),
+        )
         index = self.setting_indices.setdefault(setting, len(self.setting_indices))
         shared = SharedKernel(kernel, is_direct, index, self)
         return self.kernels.setdefault((index, gamma, is_direct), shared)
+
+    def _create_key(self, value: Any) -> Hashable:
+        """Return a key that is equal for copies of a parameter's value."""
+        if isinstance(value, str | int | float | PurePath):
+            return type(value), value
+        if isinstance(value, list | tuple):
+            return tuple(map(self._create_key, value))
+        if isinstance(value, dict):
+            return self._create_key(list(value.items()))
+        if isinstance(value, np.ndarray):
+            return value.shape, self._create_key(value.ravel().tolist())
+        if isinstance(value, QuantumCircuit):
+            if id(value) not in self._circuit_keys:
+                labels = tuple(gate.label for gate in value.data)  # which a noise model may read
+                self._circuit_keys[id(value)] = value, (compute_circuit_key(value), labels)
+            return self._circuit_keys[id(value)][1]
+        if isinstance(value, partial):
+            return self._create_key([value.func, value.args, value.keywords])
+        if isinstance(value, InputScale | Simulator):
+            return type(value), self._create_key(vars(value))
+        if isinstance(value, Kernel):
+            return type(value), self._create_key(value.get_params(deep=False))
+        return id(value)
 
     def call_locked(self, function: Callable, *arguments: Any) -> Any:
         """Call `function` in one thread at a time, with the search's meters."""
@@ -141,14 +174,3 @@ class SharedKernel:
         if self.pool:
             self.pool.attach_cache(bound, self.index, seed)
         return bound
-
-
-def _create_key(value: Any) -> Hashable:
-    """Candidates share their circuits and arrays, so these are compared by identity."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_create_key, value))
-    if isinstance(value, str | int | float):
-        return type(value), value
-    if hasattr(value, "bind") and hasattr(value, "get_params"):
-        return type(value), _create_key(list(value.get_params(deep=False).values()))
-    return id(value)
