@@ -1,14 +1,16 @@
 """Jobs, dry runs and keys on local backends, and outcomes of any width."""
 
+import io
 import itertools
 
 import numpy as np
 import pytest
 from mock_providers import ROWS, create_kernel
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, qpy
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import XGate, zz_feature_map
 from qiskit_aer import AerSimulator
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from sklearn.base import clone
 from support import LineDevice, ry_kernel, ry_map
 
@@ -19,6 +21,7 @@ from qklab import (
     QuantumOneClassSVM,
     RandomizedKernel,
     VariableSubsampling,
+    amplitude_map,
     dry_run,
     noisy_simulator,
 )
@@ -165,6 +168,13 @@ def test_key_covers_labels_and_units_only_where_they_change_a_result(ibm_cloud):
     ):
         assert (compute_key(backend, label="noisy") != compute_key(backend)) == reads_labels
         assert (compute_key(backend, unit="us") != compute_key(backend)) == reads_units
+
+
+def test_amplitude_maps_of_other_libraries_and_files_run_on_a_backend():
+    qpy.dump(amplitude_map(2), file := io.BytesIO())
+    for circuit in (raw_feature_vector(2), qpy.load(io.BytesIO(file.getvalue()))[0]):
+        kernel = FidelityKernel(circuit, shots=20_000, backend="aer", random_state=0)
+        assert kernel([[1, 0]], [[0.8, 0.6]])[0, 0] == pytest.approx(0.64, abs=0.015)
 
 
 def test_circuit_wider_than_the_device_is_refused():

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from support import ry_map
 
-from qklab import TCA, Device, FidelityKernel, dry_run, metered, noisy_simulator
+from qklab import TCA, Device, FidelityKernel, RandomizedKernel, dry_run, metered, noisy_simulator
 from qklab.execution.dry_run import plan_costs
 from qklab.storage.ledger import BudgetError
 
@@ -62,6 +62,12 @@ def test_dry_run_does_not_cache_swap_contrast():
     bound = kernel.bind(2)
     dry_run(bound.compute_matrix, X, None)
     np.testing.assert_array_equal(bound.compute_matrix(X, None), kernel(X))
+
+
+@pytest.mark.parametrize("backend", [None, "aer"])
+def test_dry_run_of_a_bootstrap_counts_each_circuit_once(backend):
+    kernel = RandomizedKernel(ry_map, n_bases=3, shots=10, backend=backend)
+    assert dry_run(kernel.compute_standard_error, X).circuits == 3 * len(X)
 
 
 def test_plan_totals_many_fits_against_one_budget(cloud, tmp_path):

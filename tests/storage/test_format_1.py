@@ -124,17 +124,13 @@ def build_transpiled_map():
 
 
 @pytest.mark.parametrize("build_map", [build_evolution_map, build_transpiled_map])
-def test_rewritten_feature_map_is_refused_with_the_setting_that_finds_it(
-    build_map, cloud, tmp_path
-):
+def test_rewritten_feature_map_finds_the_counts_of_its_written_form(build_map, cloud, tmp_path):
     feature_map = build_map()
     write_format_1_counts(tmp_path, compute_digest("ibm_mock"), feature_map, [0.5], 10)
     device = Device(cloud.backend, 10**6, tmp_path)
     kernel = FidelityKernel(feature_map, shots=10, mitigate=False, backend=device)
-    with pytest.raises(ValueError, match='"normalize": False'):
-        kernel([[0.5]])
-    feature_map.metadata = {"normalize": False}
-    assert kernel([[0.5]]).tolist() == [[0.7]]
+    with pytest.warns(UserWarning, match="as qklab 0.1 ran it"):
+        assert kernel([[0.5]]).tolist() == [[0.7]]
     assert cloud.submitted == []
 
 

@@ -128,6 +128,13 @@ def test_export_replays_with_no_account(name, imported_store, expected):
     np.testing.assert_allclose(values, expected[name], atol=1e-9)
 
 
+def test_former_default_scale_is_named_before_any_shot(store, monkeypatch):
+    cloud = IBMCloud(monkeypatch)
+    with pytest.raises(ValueError, match=r"scale=1\.0"):
+        create_program(FidelityKernel)(Device(cloud.backend, 10**6, store))
+    assert cloud.submitted == []
+
+
 def test_store_keeps_its_spent_shots(store, expected, monkeypatch):
     device = Device(IBMCloud(monkeypatch).backend, expected["spent_shots"], store)
     with pytest.raises(BudgetError, match=f"spent {expected['spent_shots']:,}"):

@@ -12,11 +12,17 @@ from support import ROOT, LineDevice, ry_kernel, ry_map
 
 from qklab import FidelityKernel, RandomizedKernel
 from qklab.execution import simulator
-from qklab.storage import index, lookup
+from qklab.storage import lookup
 from qklab.storage.encoding import decode_values, encode_values
 from qklab.storage.store import StoreError
 
 X, Y = np.random.default_rng(0).normal(size=(2, 8, 2))
+
+
+@pytest.fixture(autouse=True)
+def store_all_values(monkeypatch):
+    for name in ("MIN_STORED_CALL_SECONDS", "MIN_STORED_VALUE_SECONDS"):
+        monkeypatch.setattr(simulator, name, 0)
 
 
 @pytest.fixture
@@ -215,25 +221,6 @@ def test_random_requests_equal_those_without_store(kernel_class, shots, tmp_path
     for _ in range(25):
         sides = [rows[rng.integers(30, size=rng.integers(1, 9))] for _ in range(rng.integers(1, 3))]
         np.testing.assert_allclose(stored(*sides), plain(*sides), rtol=0, atol=1e-12)
-
-
-def test_lookup_reads_no_unrelated_block(tmp_path, monkeypatch, computed):
-    kernel, batches = FidelityKernel(store=tmp_path), np.random.default_rng(2).random((66, 2, 2))
-    matrices, read_paths = [kernel(batch, Y[:4]) for batch in batches[:-1]], []
-    for module in (index, lookup):
-
-        def record_read(path, *names, original=module.read_block):
-            read_paths.append(path)
-            return original(path, *names)
-
-        monkeypatch.setattr(module, "read_block", record_read)
-    kernel(batches[-1], Y[:4])
-    assert read_paths == []
-    lookup._get_index.cache_clear()  # as in a new process
-    computed.clear()
-    np.testing.assert_array_equal(kernel(batches[7], Y[:4]), matrices[7])
-    # The snapshot, the two blocks written after it, and the block that holds the values.
-    assert (len(read_paths), computed) == (4, [])
 
 
 @pytest.mark.parametrize("maximum", [0, 1, 255, 256, 65536, 2**32, 2**40])

@@ -1,75 +1,40 @@
 """Counts of real circuits on a backend: from the store, from jobs, or planned in a dry run."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from qklab.devices.jobs import JobRunner, partition_jobs
-from qklab.devices.measurement import Measurement, Purpose, Selection
-from qklab.devices.transpilation import TranspiledCircuit
+from qklab.devices.measurement import Measurement, Selection
 from qklab.storage.counts import Counts
-from qklab.storage.store import Store
 from qklab.utils.context import DryRunPlan, get_context
 from qklab.utils.cost import Cost, record_cost
 
 
-def sample_counts(
-    transpiled: TranspiledCircuit,
-    values: np.ndarray,
-    shots: int,
-    seed: int,
-    store: Store | None,
-    purpose: Purpose | None = None,
-) -> Counts:
-    """Return the counts for each row of `values`. In a dry run, missing ones are placeholders."""
-    return _sample_measurements(
-        [Measurement(transpiled, values, shots, seed, store, purpose or Purpose())]
-    )[0]
-
-
-def sample_circuits(
-    circuits: Sequence[TranspiledCircuit], shots: int, seeds: Sequence[int], store: Store | None
-) -> Counts:
-    """Return the counts of bound circuits, which share jobs and are each keyed by their seed."""
-    keys = [(circuit.key, int(seed)) for circuit, seed in zip(circuits, seeds, strict=True)]
-    measurements = {
-        key: Measurement(circuit, np.empty((1, 0)), shots, key[1], store, Purpose())
-        for key, circuit in dict(zip(keys, circuits, strict=True)).items()
-    }
-    counts = dict(zip(measurements, _sample_measurements(list(measurements.values())), strict=True))
-    return Counts.concatenate([counts[key] for key in keys])
-
-
-def plan_counts(
-    transpiled: TranspiledCircuit, values: np.ndarray, shots: int, seed: int, store: Store | None
-) -> bool:
-    """In a dry run, record the cost of the missing counts. Return whether all are stored."""
-    plan = get_context().plan
-    assert plan is not None
-    return _plan_measurements(
-        [Measurement(transpiled, values, shots, seed, store, Purpose())], plan
-    )
-
-
-def _sample_measurements(measurements: list[Measurement]) -> list[Counts]:
+def sample_counts(requested: list[Measurement]) -> Counts:
+    """Return the counts of measurements that share jobs. A dry run's may be placeholders."""
+    measurements = list(dict.fromkeys(requested))
     if (plan := get_context().plan) is None:
         for m in measurements:
             for ids, _, seconds in m.results.values():
-                record_cost(
-                    Cost(
-                        stored_seconds=seconds * float(np.isin(ids, m.ids).sum()) / max(1, len(ids))
-                    )
-                )
+                fraction = float(np.isin(ids, m.ids).sum()) / max(1, len(ids))
+                record_cost(Cost(stored_seconds=seconds * fraction))
         if incomplete := [m for m in measurements if len(m.find_missing())]:
             JobRunner(incomplete).run()
         _record_jobs_cost([(m, np.arange(len(m.ids))) for m in measurements])
     elif not _plan_measurements(measurements, plan):
         plan.has_placeholders = True
-        return [
-            Counts.from_histograms([{0: m.shots}] * len(m.requested_ids), m.clbit_count)
-            for m in measurements
-        ]
-    return [measurement.get_counts() for measurement in measurements]
+        return Counts.concatenate(list(map(_create_placeholders, requested)))
+    return Counts.concatenate([measurement.get_counts() for measurement in requested])
+
+
+def _create_placeholders(m: Measurement) -> Counts:
+    """Return one outcome a circuit: zero, or in a basis a random one, so that rows differ."""
+    count = len(m.requested_ids)
+    bits = np.random.default_rng(0).integers(
+        1 + (m.purpose.kind == "basis"), size=(count, m.clbit_count), dtype=np.uint8
+    )
+    return Counts(
+        np.full(count, m.shots), np.packbits(bits, 1, "little"), np.arange(count + 1), m.clbit_count
+    )
 
 
 def _plan_measurements(measurements: list[Measurement], plan: DryRunPlan) -> bool:
@@ -99,10 +64,3 @@ def _record_jobs_cost(circuits: Selection) -> None:
     for (first, first_indices), *others in partition_jobs(circuits):
         costs = (m.plan.estimate_cost(len(indices), job_count=0) for m, indices in others)
         record_cost(sum(costs, first.plan.estimate_cost(len(first_indices), job_count=1)))
-
-
-def has_format_1_counts(transpiled, shots, seed, store):
-    from qklab.execution import migrations as m
-
-    jobs = m._read_jobs(m.select_stored_setup(transpiled, shots, seed, store), shots, seed, store)
-    return any(map(m._is_format_1, jobs))

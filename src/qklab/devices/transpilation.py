@@ -15,7 +15,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.transpiler import Target, generate_preset_pass_manager
 from qiskit.utils import apply_prefix
 
-from qklab.circuits.keys import compute_circuit_key
+from qklab.circuits.keys import KeyedCircuit
 from qklab.devices import packing
 from qklab.devices.device import Device
 from qklab.devices.packing import Register
@@ -59,7 +59,7 @@ class TranspiledCircuit:
 
     def __init__(self, circuit: QuantumCircuit, device: Device) -> None:
         self.circuit, self.device = circuit, device
-        self.circuit_key = compute_circuit_key(circuit)
+        self.circuit_key = KeyedCircuit(circuit).key
         self.reference = device.provider.get_reference()
         self.options = device.provider.resolve_options(device.sampler_options or {})
         self.layout = None if device.layout is None else [int(qubit) for qubit in device.layout]

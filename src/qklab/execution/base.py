@@ -1,16 +1,14 @@
 """The `Executor` interface and its settings."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from qiskit.circuit import ParameterExpression, QuantumCircuit
-from qiskit.exceptions import QiskitError
+from qiskit.circuit import QuantumCircuit
 from scipy.sparse import csr_array
 
 from qklab.circuits.feature_maps import get_amplitude_gate
@@ -18,15 +16,15 @@ from qklab.circuits.keys import KeyedCircuit
 from qklab.devices.device import Device
 from qklab.devices.transpilation import TranspiledCircuit
 from qklab.execution.requests import BasisRequest, Embedding, PairRequest, Request
-from qklab.simulation.base import Simulator
+from qklab.simulation.base import Simulator, UnsupportedError
+from qklab.simulation.program.expressions import evaluate_expressions
+from qklab.simulation.program.scheduling import get_schedule
 from qklab.storage.store import Store
-from qklab.utils.cache import get_cached
+from qklab.utils.cost import Cost, record_cost
 from qklab.utils.hashing import compute_row_ids
 from qklab.utils.memory import get_block_bytes, partition_rows, require_memory
 
 DEFAULT_BACKEND_SHOTS = 1024
-# Only a function, a quotient or a power can be undefined at finite values.
-_PARTIAL_FUNCTION = re.compile(r"[a-z]\(|/|\*\*")
 
 
 @dataclass(frozen=True)
@@ -120,11 +118,13 @@ class Executor(ABC):
     def run_circuits(self, circuits: Sequence[QuantumCircuit], seeds: Sequence[int]) -> csr_array:
         """Run bound circuits with equal clbit counts, each with its own seed, in one request."""
 
-    @abstractmethod
-    def plan_request(
-        self, request: Request, circuit_count: int, list_values: Callable[[], np.ndarray]
-    ) -> bool:
-        """Record what a request would cost. Return whether a store holds all of its counts."""
+    def plan_request(self, request: Request, circuit_count: int, list_values: Any = None) -> None:
+        """Record the cost of `circuit_count` circuits of `request`, whatever a store holds."""
+        shots = self.settings.shots or 0
+        if self.settings.device is None:
+            record_cost(Cost(circuit_count, circuit_count * shots))
+        elif circuit_count:
+            record_cost(self.get_transpiled(request).plan_runs(shots).estimate_cost(circuit_count))
 
 
 def partition_records(request: BasisRequest, row_count: int) -> list[slice]:
@@ -140,23 +140,7 @@ def partition_records(request: BasisRequest, row_count: int) -> list[slice]:
 
 def _check_angles(feature_map: KeyedCircuit, rows: np.ndarray) -> None:
     """Refuse a row at which an angle is undefined, as a simulator does, before any job."""
-    circuit = feature_map.circuit
-    angles = get_cached(("angles", feature_map.key), lambda: _list_partial_angles(circuit))
-    for row in rows if angles else ():
-        values = {p.name: value for p, value in zip(circuit.parameters, row.tolist(), strict=True)}
-        with suppress(ArithmeticError, RuntimeError, TypeError, ValueError):
-            bound = (a.bind_all({p: values[p.name] for p in a.parameters}) for a in angles)
-            if np.isfinite(list(map(float, bound))).all():
-                continue
-        raise ValueError(f"The feature map has an undefined or infinite angle at {row}.")
-
-
-def _list_partial_angles(circuit: QuantumCircuit) -> list[ParameterExpression]:
-    angles = []
-    for gate in circuit.data:
-        expressions = [value for value in gate.params if isinstance(value, ParameterExpression)]
-        angles += [value for value in expressions if _PARTIAL_FUNCTION.search(str(value))]
-        if expressions and not gate.is_standard_gate():
-            with suppress(QiskitError, TypeError, AttributeError):  # it has no definition yet
-                angles += _list_partial_angles(gate.operation.definition)
-    return angles
+    with suppress(UnsupportedError):
+        angles = evaluate_expressions(get_schedule(feature_map).expressions, rows)
+        for row in rows[~np.isfinite(angles).all(axis=1)]:
+            raise ValueError(f"The feature map has an undefined or infinite angle at {row}.")

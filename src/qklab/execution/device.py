@@ -1,13 +1,13 @@
 """The executor that submits real circuits to a backend."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from qiskit.circuit import QuantumCircuit
 from scipy.sparse import csr_array
 
-from qklab.devices.measurement import Purpose
-from qklab.devices.submission import plan_counts, sample_circuits, sample_counts
+from qklab.devices.measurement import Measurement, Purpose
+from qklab.devices.submission import sample_counts
 from qklab.devices.transpilation import TranspiledCircuit
 from qklab.execution.base import ExecutionSettings, Executor, partition_records
 from qklab.execution.migrations import select_stored_setup
@@ -51,54 +51,53 @@ class DeviceExecutor(Executor):
         self, request: BasisRequest, rows: Embedding
     ) -> Iterator[tuple[slice, np.ndarray]]:
         blocks, n_bases = partition_records(request, len(rows)), len(request.bases)
+        _require_listing(request, len(rows) * len(request.bases))
         counts = self._sample_request(request, request.list_values(rows)).to_sparse()
         for block in blocks:
             records = counts[block.start * n_bases : block.stop * n_bases].astype(float)
             yield block, records.toarray().reshape(-1, *request.record_shape)
 
     def run_expectations(self, request: BasisRequest, rows: Embedding) -> np.ndarray:
+        _require_listing(request, len(rows) * len(request.bases))
         counts = self._sample_request(request, request.list_values(rows))
         return counts.sum_signs().reshape(len(rows), len(request.bases), -1) / self.shots
 
     def run_circuit(self, circuit: QuantumCircuit, values: np.ndarray | None = None) -> csr_array:
         rows = np.empty((1, 0)) if values is None else np.asarray(values, float)
-        transpiled, settings = self._select_setup(self._transpile(circuit)), self.settings
+        transpiled = TranspiledCircuit(circuit, self.device)
         return sample_counts(
-            transpiled, rows, self.shots, settings.seed, settings.store
+            [self._create_measurement(transpiled, rows, self.settings.seed)]
         ).to_sparse()
 
     def run_circuits(self, circuits: Sequence[QuantumCircuit], seeds: Sequence[int]) -> csr_array:
-        transpiled = [
-            self._select_setup(self._transpile(c), int(seed))
-            for c, seed in zip(circuits, seeds, strict=True)
-        ]
-        return sample_circuits(transpiled, self.shots, seeds, self.settings.store).to_sparse()
-
-    def plan_request(
-        self, request: Request, circuit_count: int, list_values: Callable[[], np.ndarray]
-    ) -> bool:
-        _require_listing(request, circuit_count)
-        transpiled, settings = self._select_setup(self.get_transpiled(request)), self.settings
-        return plan_counts(transpiled, list_values(), self.shots, settings.seed, settings.store)
+        transpiled = [TranspiledCircuit(circuit, self.device) for circuit in circuits]
+        keys = [(circuit.key, int(seed)) for circuit, seed in zip(transpiled, seeds, strict=True)]
+        measurements = {
+            key: self._create_measurement(circuit, np.empty((1, 0)), key[1])
+            for key, circuit in dict(zip(keys, transpiled, strict=True)).items()
+        }
+        return sample_counts([measurements[key] for key in keys]).to_sparse()
 
     def _sample_request(self, request: Request, values: np.ndarray) -> Counts:
-        transpiled, settings = self._select_setup(self.get_transpiled(request)), self.settings
         purpose = Purpose(getattr(request, "test", "basis"), request.feature_map.circuit)
-        return sample_counts(transpiled, values, self.shots, settings.seed, settings.store, purpose)
+        transpiled = self.get_transpiled(request)
+        return sample_counts(
+            [self._create_measurement(transpiled, values, self.settings.seed, purpose)]
+        )
 
-    def _select_setup(
-        self, transpiled: TranspiledCircuit, seed: int | None = None
-    ) -> TranspiledCircuit:
-        seed = self.settings.seed if seed is None else seed
-        return select_stored_setup(transpiled, self.shots, seed, self.settings.store)
-
-    def _transpile(self, circuit: QuantumCircuit) -> TranspiledCircuit:
-        if circuit.num_clbits > _MAX_SPARSE_CLBITS:
-            raise ValueError(
-                f"A matrix of counts takes at most {_MAX_SPARSE_CLBITS} clbits, not "
-                f"{circuit.num_clbits}."
-            )
-        return TranspiledCircuit(circuit, self.device)
+    def _create_measurement(
+        self,
+        transpiled: TranspiledCircuit,
+        values: np.ndarray,
+        seed: int,
+        purpose: Purpose | None = None,
+    ) -> Measurement:
+        if purpose is None and (clbit_count := transpiled.circuit.num_clbits) > _MAX_SPARSE_CLBITS:
+            raise ValueError(f"A circuit may have {_MAX_SPARSE_CLBITS} clbits, not {clbit_count}.")
+        setup = self.shots, seed, self.settings.store
+        return Measurement(
+            select_stored_setup(transpiled, *setup), values, *setup, purpose or Purpose()
+        )
 
 
 def _require_listing(request: Request, circuit_count: int) -> None:

@@ -61,13 +61,3 @@ def plan_costs() -> Iterator[DryRunPlan]:
         warnings.catch_warnings(action="ignore"),
     ):
         yield plan
-
-
-def plan_call(call: partial) -> DryRunPlan:
-    with plan_costs() as plan:
-        call()
-    return plan
-
-
-def save_snapshot(estimator: object) -> None:
-    pass

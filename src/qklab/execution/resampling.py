@@ -1,6 +1,6 @@
 """A parametric bootstrap: an executor that redraws the shots of another executor's answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from qklab.execution.base import Executor
 from qklab.execution.requests import BasisRequest, Embedding, PairRequest, Request
+from qklab.execution.selection import get_active_executor
 from qklab.simulation.base import sum_signs
 
 # Up to this width whole outcomes are redrawn, which keeps the correlations between qubits.
@@ -26,7 +27,7 @@ class ResamplingExecutor(Executor):
     def __init__(self, executor: Executor, seed: int) -> None:
         super().__init__(executor.settings)
         assert executor.settings.shots is not None
-        self.executor, self.shots = executor, executor.settings.shots
+        self.executor, self.shots = get_active_executor(executor), executor.settings.shots
         self.rng = np.random.default_rng(seed)
         self._answers: dict[tuple, Any] = {}
 
@@ -61,11 +62,6 @@ class ResamplingExecutor(Executor):
 
     def run_circuits(self, circuits: Sequence[QuantumCircuit], seeds: Sequence[int]) -> csr_array:
         return self.executor.run_circuits(circuits, seeds)
-
-    def plan_request(
-        self, request: Request, circuit_count: int, list_values: Callable[[], np.ndarray]
-    ) -> bool:
-        return self.executor.plan_request(request, circuit_count, list_values)
 
     def _measure_once(self, method: str, request: Request, *embeddings: Embedding | None) -> Any:
         key = method, request.feature_map.key, *(e and e.ids.tobytes() for e in embeddings)

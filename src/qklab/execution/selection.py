@@ -50,8 +50,9 @@ def create_executor(settings: ExecutionSettings, request: Request | None = None)
 
 
 def get_active_executor(executor: Executor) -> Executor:
-    """Return `executor`, or inside a dry run, its `CostEstimator`."""
-    return CostEstimator(executor) if is_dry_run() else executor
+    """Return `executor`, or in a dry run a simulator's stand-in. A device's jobs are planned."""
+    is_replaced = is_dry_run() and isinstance(executor, SimulatorExecutor)
+    return CostEstimator(executor.settings) if is_replaced else executor
 
 
 def _create_noise_simulator(transpiled: TranspiledCircuit, request: Request) -> Simulator:

@@ -5,10 +5,11 @@ block serves only the code that computed it. A block of format 1 does not name t
 used only if a recomputed sample of it agrees.
 """
 
+import hashlib
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
@@ -18,8 +19,7 @@ import qiskit
 from cachetools import LRUCache, cached
 
 from qklab.storage.encoding import decode_values, encode_values
-from qklab.storage.index import BlockIds, BlockIndex, has_version
-from qklab.storage.store import Store, read_block
+from qklab.storage.store import Store, StoreError, read_block
 from qklab.utils.cost import Cost, record_cost
 from qklab.utils.hashing import compute_digest, match_ids
 from qklab.utils.source import compute_source_digest
@@ -32,40 +32,16 @@ _SAMPLE_ROWS = 16
 _DECODED_CACHE_BYTES = 2**27
 
 
-@dataclass
-class _Usage:
-    is_read_only: bool = False
-    paths: set[Path] = field(default_factory=set)
-
-
-_usage_by_directory: dict[Path, _Usage] = {}
-
-
-@contextmanager
-def track_blocks(directory: Path, *, read_only: bool = False) -> Iterator[set[Path]]:
-    """Yield the set of this store's blocks that the process reads or writes inside the context.
-
-    With `read_only`, missing values are computed but not stored.
-    """
-    key = Store(directory).directory
-    usage = _usage_by_directory[key] = _Usage(read_only)
-    try:
-        yield usage.paths
-    finally:
-        _usage_by_directory.pop(key, None)
-
-
 def load_cached_records(
     store: Store, collection: str, ids: np.ndarray, out: np.ndarray, compute: Callable
 ) -> None:
     """Fill `out` with a record for each row; `compute(indices)` returns those that are missing."""
     started, saved_seconds = time.perf_counter(), 0.0
-    index = _get_index(store.directory, collection, ("ids",), _CODE_VERSION)
     is_missing = np.ones(len(ids), bool)
-    for path, (block_ids,) in index.find_blocks(ids):
+    for path, (block_ids,) in _find_blocks(store, collection, ("ids",), ids):
         rows, block_rows = match_ids(ids, block_ids)
         new_count = is_missing[rows].sum()
-        if new_count and (block := _load_block(store, path, compute, (rows,), (block_rows,))):
+        if new_count and (block := _load_block(path, compute, (rows,), (block_rows,))):
             out[rows], block_seconds = block
             saved_seconds += block_seconds * new_count / len(block_ids)
             is_missing[rows] = False
@@ -73,7 +49,7 @@ def load_cached_records(
     missing_rows = np.flatnonzero(is_missing)
     for start in range(0, len(missing_rows), _RECORD_BLOCK_ROWS):
         rows = missing_rows[start : start + _RECORD_BLOCK_ROWS]
-        out[rows] = _compute_block(store, index, compute, (rows,), (ids[rows],))
+        out[rows] = _compute_block(store, collection, compute, (rows,), ids=ids[rows])
 
 
 def load_cached_pairs(
@@ -81,11 +57,10 @@ def load_cached_pairs(
 ) -> np.ndarray:
     """Return a symmetric function of row ids as a matrix; `compute(rows, columns)` fills gaps."""
     started, saved_seconds = time.perf_counter(), 0.0
-    index = _get_index(store.directory, collection, ("left", "right"), _CODE_VERSION)
     out = np.full((len(left), len(right)), np.nan)
     is_symmetric, missing_count = np.array_equal(left, right), out.size
     orientations = (out, left, right, compute), (out.T, right, left, lambda i, j: compute(j, i).T)
-    for path, (block_left, block_right) in index.find_blocks(left, right):
+    for path, (block_left, block_right) in _find_blocks(store, collection, ("left", "right"), left):
         for target, row_ids, column_ids, compute_oriented in orientations:
             if not missing_count:
                 break
@@ -93,46 +68,59 @@ def load_cached_pairs(
                 match_ids(row_ids, block_left), match_ids(column_ids, block_right), strict=True
             )
             new_count = np.isnan(target[np.ix_(*indices)]).sum()
-            if new_count and (
-                block := _load_block(store, path, compute_oriented, indices, block_indices)
-            ):
+            if new_count and (block := _load_block(path, compute_oriented, indices, block_indices)):
                 target[np.ix_(*indices)], block_seconds = block
                 # A symmetric matrix computes only half of its entries.
                 weight = 2 ** (int(np.array_equal(block_left, block_right)) - is_symmetric)
-                share = weight * new_count / (len(block_left) * len(block_right))
-                saved_seconds += block_seconds * share
+                fraction = weight * new_count / (len(block_left) * len(block_right))
+                saved_seconds += block_seconds * fraction
                 missing_count -= new_count
     record_cost(Cost(stored_seconds=float(saved_seconds - (time.perf_counter() - started))))
     if missing_count:
         is_missing = np.isnan(out)
         rows, columns = (np.flatnonzero(is_missing.any(axis)) for axis in (1, 0))
-        ids = left[rows], right[columns]
-        out[np.ix_(rows, columns)] = _compute_block(store, index, compute, (rows, columns), ids)
+        ids = {"left": left[rows], "right": right[columns]}
+        out[np.ix_(rows, columns)] = _compute_block(
+            store, collection, compute, (rows, columns), **ids
+        )
     return out
 
 
-_get_index = lru_cache(maxsize=256)(BlockIndex)
+def _find_blocks(
+    store: Store, collection: str, axes: tuple[str, ...], ids: np.ndarray
+) -> Iterator[tuple[Path, list[np.ndarray]]]:
+    """Yield the blocks that hold any of `ids`, with those on their `axes`. Delete stale blocks."""
+    requested, directory = set(ids.tolist()), str(store.directory / collection)
+    for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else ():
+        with suppress(OSError):  # a corrupt block, or a read-only store
+            if "-" in name and name.endswith(".npz") and not name.startswith(_CODE_VERSION):
+                os.unlink(f"{directory}/{name}")
+            elif not requested.isdisjoint((found := _read_ids(directory, name, axes))[0]):
+                yield Path(directory, name), found[1]
 
 
-def _get_usage(store: Store) -> _Usage:
-    return _usage_by_directory.get(store.directory) or _Usage()
+@lru_cache(maxsize=2**13)
+def _read_ids(directory: str, name: str, axes: tuple[str, ...]) -> tuple[set, list[np.ndarray]]:
+    """Return a block's ids as a set and by axis. Its name is their digest, so they never change."""
+    if (block := read_block(Path(directory, name), axes)) is None:
+        raise StoreError(f"{name} is not an intact block.")
+    return set(np.concatenate(list(block.values())).tolist()), list(block.values())
 
 
 def _compute_block(
-    store: Store, index: BlockIndex, compute: Callable, indices: tuple, ids: BlockIds
+    store: Store, collection: str, compute: Callable, indices: tuple, **ids: np.ndarray
 ) -> np.ndarray:
-    started, usage = time.perf_counter(), _get_usage(store)
+    started = time.perf_counter()
     values = compute(*indices)
-    seconds = np.array(time.perf_counter() - started)
-    if not usage.is_read_only:
-        is_symmetric = len(ids) == 2 and np.array_equal(*ids)
-        arrays = encode_values(values, is_symmetric) | {"seconds": seconds}
-        usage.paths.add(index.write_block(ids, arrays))
+    seconds = time.perf_counter() - started
+    arrays = encode_values(values, len(ids) == 2 and np.array_equal(*ids.values()))
+    digest = hashlib.sha256(b"|".join(axis.tobytes() for axis in ids.values())).hexdigest()[:32]
+    store.write(collection, f"{_CODE_VERSION}-{digest}", ids | arrays | {"seconds": seconds})
     return values
 
 
 def _load_block(
-    store: Store, path: Path, compute: Callable, indices: tuple, block_indices: tuple
+    path: Path, compute: Callable, indices: tuple, block_indices: tuple
 ) -> tuple[np.ndarray, float] | None:
     """Return a block's values at `block_indices` and its compute time, if they can be used."""
     try:
@@ -142,16 +130,13 @@ def _load_block(
         return None
     for axis, selected in enumerate(block_indices):
         values = values.take(selected, axis)
-    usage = _get_usage(store)
-    if not has_version(path):
+    if "-" not in path.stem:  # format 1
         sample = [np.arange(0, len(axis), -(-len(axis) // _SAMPLE_ROWS)) for axis in indices]
         expected = compute(*(axis[chosen] for axis, chosen in zip(indices, sample, strict=True)))
         if not np.allclose(values[np.ix_(*sample)], expected, rtol=0, atol=1e-12):
-            if not usage.is_read_only:
-                with suppress(OSError):
-                    path.unlink()
+            with suppress(OSError):
+                path.unlink()
             return None
-    usage.paths.add(path)
     return values, seconds
 
 

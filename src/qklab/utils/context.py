@@ -71,3 +71,8 @@ def has_placeholders() -> bool:
     """Return whether this is a dry run that has received placeholder results."""
     plan = _context.get().plan
     return plan is not None and plan.has_placeholders
+
+
+def mark_placeholders() -> None:
+    if (plan := _context.get().plan) is not None:
+        plan.has_placeholders = True

@@ -15,6 +15,8 @@ def iterate_components(estimator: Any) -> Iterator[Any]:
     yield estimator
     if isinstance(estimator, (list, tuple)):
         values = list(estimator)
+    elif isinstance(estimator, dict):  # a search's grid
+        values = list(estimator.values())
     elif hasattr(estimator, "get_params") and not isinstance(estimator, type):
         values = [value for name, value in vars(estimator).items() if name == name.strip("_")]
     else:

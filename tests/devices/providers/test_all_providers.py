@@ -14,8 +14,8 @@ from support import LineDevice, qiskit_kernel, ry_map
 from qklab import Device, FidelityKernel, ProjectedKernel, amplitude_map, dry_run, metered
 from qklab.devices.providers import registry
 from qklab.devices.providers.generic import GenericProvider
-from qklab.devices.submission import sample_circuits
-from qklab.devices.transpilation import TranspiledCircuit
+from qklab.execution.base import ExecutionSettings
+from qklab.execution.device import DeviceExecutor
 
 LOCAL_BACKENDS = {
     "aer": lambda: "aer",
@@ -59,12 +59,12 @@ def test_provider_runs_bound_circuits_in_one_job(device):
         circuit = QuantumCircuit(4)
         circuit.x([qubit for qubit in range(4) if outcome >> qubit & 1])
         circuit.measure_all()
-        return TranspiledCircuit(circuit, device)
+        return circuit
 
-    outcomes = [5, 1, 14, 5, 8]
+    outcomes, executor = [5, 1, 14, 5, 8], DeviceExecutor(ExecutionSettings(10, device))
     with metered() as meter:
-        counts = sample_circuits([build_circuit(k) for k in outcomes], 10, outcomes, None)
-    assert counts.to_histograms() == [{outcome: 10} for outcome in outcomes]
+        counts = executor.run_circuits([build_circuit(k) for k in outcomes], outcomes)
+    np.testing.assert_array_equal(counts.toarray(), 10 * np.eye(16)[outcomes])
     assert (meter.cost.jobs, meter.cost.shots) == (1, 40)
 
 

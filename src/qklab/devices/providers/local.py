@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -146,6 +146,12 @@ class LocalProvider(Provider):
         is_generic = self.has_original_run_method(GENERIC_FAKE)
         return self.has_noise_model or (is_generic and not self.is_noiseless)
 
+    @cached_property
+    def _target_noise(self) -> Any:
+        from qiskit_aer.noise import NoiseModel
+
+        return NoiseModel.from_backend(self.backend)
+
     def get_noise_model(self, circuits: Sequence[QuantumCircuit]) -> Any:
         instructions = {
             (gate.name, tuple(circuit.find_bit(qubit).index for qubit in gate.qubits))
@@ -155,10 +161,7 @@ class LocalProvider(Provider):
         }
         if not self._is_large_fake:
             qubits = {qubit for _, wires in instructions for qubit in wires}
-            if is_instance(self.backend, *GENERIC_FAKE) and self.backend._sim is None:
-                self.backend._setup_sim()
-            noise = self._get_noise_option() or self.backend.options.noise_model
-            return _restrict_noise(noise, qubits)
+            return _restrict_noise(self._get_noise_option() or self._target_noise, qubits)
         date = str(self.backend._props_dict["last_update_date"])
         cache_key = "fake noise", self.name, date, frozenset(instructions)
         return get_cached(cache_key, lambda: _build_fake_noise(self.backend, instructions))
@@ -287,14 +290,6 @@ class LocalProvider(Provider):
         if not (result := job.result()).success:
             raise RuntimeError(f"{self.name} failed: {result.status}")
         return result
-
-    def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
-        if not self.has_original_run_method():
-            return super().read_counts(job, run_count)
-        return [
-            {int(outcome, 16): count for outcome, count in experiment.data.counts.items()}
-            for experiment in self.wait_for_result(job).results
-        ]
 
     def compute_format_1_key(self) -> str:
         if not self._is_large_fake:
