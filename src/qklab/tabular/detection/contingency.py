@@ -19,7 +19,7 @@ _MAX_TABLES, _MAX_TRIPLES = 5000, 500
 _MIN_ROWS_PER_TRIPLE_CELL = 10
 _MAX_COUNTED_VALUES = 10**8
 _HOUR_WINDOW = np.array([1, 2, 3, 2, 1]) / 3
-# A cell scores at most this over the share of training rows that are as rare: in its own table,
+# A cell scores at most this over the fraction of training rows that are as rare: in its own table,
 # and in any table. The numeric score, too, is 1 at a tail of 5%.
 _TABLE_TAIL, _JOINT_TAIL = 0.05, 0.15
 _MIN_TABLE_SCORE = 0.5

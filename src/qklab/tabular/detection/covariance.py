@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
-_CENTRAL_SHARE = 0.9
-# Trimming removes all the variance of a sparse column, so this share of it is restored.
-_MIN_VARIANCE_SHARE = 0.25
+_CENTRAL_FRACTION = 0.9
+# Trimming removes all the variance of a sparse column, so this fraction of it is restored.
+_MIN_VARIANCE_FRACTION = 0.25
 
 
 class Covariance(NamedTuple):
@@ -16,11 +15,6 @@ class Covariance(NamedTuple):
     matrix: np.ndarray
     mean: np.ndarray
     weights: np.ndarray
-
-
-def estimate_covariance(X: np.ndarray) -> Covariance:
-    matrix, shrinkage = ledoit_wolf(X)
-    return Covariance(matrix, X.mean(axis=0), np.full(len(X), (1 - shrinkage) / len(X)))
 
 
 def estimate_robust_covariance(X: np.ndarray) -> Covariance:
@@ -36,7 +30,7 @@ def estimate_robust_covariance(X: np.ndarray) -> Covariance:
 
 def _estimate_central_covariance(X: np.ndarray, norms: np.ndarray) -> Covariance:
     """Use the rows with the smallest `norms`, and all that tie with them but for rounding."""
-    is_central = norms <= (1 + 1e-6) * np.sort(norms)[int(_CENTRAL_SHARE * len(X))]
+    is_central = norms <= (1 + 1e-6) * np.sort(norms)[int(_CENTRAL_FRACTION * len(X))]
     mean, count = X[is_central].mean(axis=0), is_central.sum()
     centered = X[is_central] - mean
     matrix = centered.T @ centered / count
@@ -48,5 +42,5 @@ def _estimate_central_covariance(X: np.ndarray, norms: np.ndarray) -> Covariance
     shrinkage = np.clip(error / dispersion, 0, (len(matrix) / count) ** 1.5)
     matrix *= 1 - shrinkage
     variances = matrix.diagonal() + shrinkage * mean_variance
-    np.fill_diagonal(matrix, variances.clip(_MIN_VARIANCE_SHARE * X.var(axis=0)) + 1e-12)
+    np.fill_diagonal(matrix, variances.clip(_MIN_VARIANCE_FRACTION * X.var(axis=0)) + 1e-12)
     return Covariance(matrix, mean, is_central * ((1 - shrinkage) / count))

@@ -1,5 +1,7 @@
 """The recommended detector, which takes a raw table and needs no tuning."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -12,13 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from qklab.anomaly.base import OneClassModel, TrainingScores, compute_content_ids
 from qklab.devices.device import Backend, BackendEstimator
 from qklab.execution.estimators import check_budget_first, fit_atomically
-from qklab.tabular.detection.columns import HOURS, Column, convert_numbers
 from qklab.tabular.detection.contingency import ContingencyModel
+from qklab.tabular.detection.encoding import HOURS, ColumnEncoder, convert_numbers
 from qklab.tabular.detection.imputation import Imputer
+from qklab.tabular.detection.migrations import fit_recipe_1, has_recipe_1_counts
 from qklab.tabular.detection.numeric import KernelSettings, NumericModel
+from qklab.utils.context import get_context, override_context
 from qklab.utils.memory import partition_rows
 from qklab.utils.seeds import RandomState, derive_seed, resolve_seed
-from qklab.utils.threads import limit_blas_threads, run_single_threaded
+from qklab.utils.threads import limit_blas_threads
 from qklab.utils.validation import check_choice, check_positive
 
 MAX_FEATURES = 1000
@@ -26,7 +30,7 @@ MAX_SAMPLE_ROWS = 2000
 _MIN_ROWS = 3
 _BLOCK_BYTES = 2**21
 _THRESHOLD_MARGIN = 1e-9
-_MAX_REASONS, _MIN_REASON_SHARE = 3, 0.1
+_MAX_REASONS, _MIN_REASON_FRACTION = 3, 0.1
 
 
 class EncodedRows(NamedTuple):
@@ -71,16 +75,15 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
     Parameters
     ----------
     novelty : bool
-        True states that all training rows are normal. Otherwise the 15% with the lowest density
-        are first excluded, except for clusters larger than `contamination`.
+        True states that all training rows are normal. Otherwise the 15% with the lowest density,
+        and minor clusters that lie apart, are first excluded.
     contamination : float
-        The share of training rows flagged; with `novelty`, also of new normal rows.
+        The fraction of training rows flagged; with `novelty`, also of new normal rows. It sets the
+        threshold, and no score.
     kernel : {"quantum", "rbf"}
-        "rbf" is the classical control: the same recipe with the angles as features.
+        "rbf" is the classical control: the same model with the angles as features.
     shots, backend
         As in `ProjectedKernel`.
-    recipe : {2, 1}
-        1 gives the scores of qklab 0.1, and finds the counts that it stored.
     n_jobs : int, optional
         1 restricts the detector to one thread. The result does not depend on it.
     random_state : int, optional
@@ -102,7 +105,7 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
     ['x1 = 2000 (median 898.4) 100%']
     """
 
-    columns_: list[Column]
+    columns_: list[ColumnEncoder]
     model_: TableModel
     training_scores_: TrainingScores
     metadata_: dict[str, Any]  # JSON values that a caller may set, and a model file keeps
@@ -115,7 +118,6 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
         kernel: str = "quantum",
         shots: int | None = None,
         backend: Backend | None = None,
-        recipe: int = 2,
         n_jobs: int | None = None,
         random_state: RandomState = None,
     ) -> None:
@@ -124,7 +126,6 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
         self.kernel = kernel
         self.shots = shots
         self.backend = backend
-        self.recipe = recipe
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -142,16 +143,13 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
         """Fit on at most 2,000 random rows. All rows set the threshold. `y` is ignored."""
         self._check_parameters()
         rows, seed = self._check_rows(X, reset=True), resolve_seed(self)
-        with limit_blas_threads():
-            if self.n_jobs == 1:
-                run_single_threaded(lambda _: self._fit_rows(rows, seed), None)
-            else:
-                self._fit_rows(rows, seed)
+        with self._limit_threads():
+            self._fit_rows(rows, seed)
         return self
 
     @check_budget_first
     def explain(self, X: ArrayLike) -> np.ndarray:
-        """Return each column's share of a row's anomaly score, with shape (row, column).
+        """Return each column's fraction of a row's anomaly score, with shape (row, column).
 
         The numbers divide their part by their squared deviations from the five nearest normal
         rows. The columns of a rare combination divide theirs equally. Rows sum to 1.
@@ -159,33 +157,33 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
         check_is_fitted(self)
         rows, model = self._check_rows(X, reset=False), self.model_
         number_indices = np.flatnonzero(np.array(self.column_kinds_) == "number")
-        shares = np.full((len(rows.numbers), len(self.columns_)), 1e-300)
+        fractions = np.full((len(rows.numbers), len(self.columns_)), 1e-300)
         if model.numeric is not None:
-            numeric = model.numeric.compute_shares(model.imputer.fill_rows(rows.numbers))
-            shares[:, number_indices] += np.where(np.isnan(rows.numbers), 0, numeric)
+            numeric = model.numeric.compute_fractions(model.imputer.fill_rows(rows.numbers))
+            fractions[:, number_indices] += np.where(np.isnan(rows.numbers), 0, numeric)
         if model.contingency is not None:
             scores = model.contingency.compute_scores(rows.codes, rows.numbers)
             rarity = model.contingency_weight * scores.max(axis=1, keepdims=True)
             # The numeric part of the score is what the rarity leaves.
-            shares *= (np.sinh(-self._score(rows))[:, None] - rarity).clip(1e-3) ** 2
+            fractions *= (np.sinh(-self._score(rows))[:, None] - rarity).clip(1e-3) ** 2
             code_indices = [i for i, c in enumerate(self.columns_) for _ in c.code_counts]
             parts = rarity**2 * scores**2 / (scores**2).sum(axis=1, keepdims=True).clip(1e-300)
-            np.add.at(shares.T, [*code_indices, *number_indices], parts.T)
-        return shares / shares.sum(axis=1, keepdims=True)
+            np.add.at(fractions.T, [*code_indices, *number_indices], parts.T)
+        return fractions / fractions.sum(axis=1, keepdims=True)
 
     def describe_reasons(self, X: ArrayLike) -> list[str]:
-        """Return, for each row, up to three columns with their values and `explain`'s shares."""
-        shares, frame = self.explain(X), pd.DataFrame(X)
+        """Return, for each row, up to three columns with their values and `explain`'s fractions."""
+        fractions, frame = self.explain(X), pd.DataFrame(X)
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(frame.shape[1])])
         medians = iter(self.model_.imputer.view.center)
-        ranks = (-shares).argsort(axis=1, kind="stable").argsort(axis=1)
-        is_reason = (ranks == 0) | ((ranks < _MAX_REASONS) & (shares >= _MIN_REASON_SHARE))
+        ranks = (-fractions).argsort(axis=1, kind="stable").argsort(axis=1)
+        is_reason = (ranks == 0) | ((ranks < _MAX_REASONS) & (fractions >= _MIN_REASON_FRACTION))
         reasons = np.full((len(frame), _MAX_REASONS), "", object)
         for index, column in enumerate(self.columns_):
             median = f" (median {next(medians):.4g})" if column.kind == "number" else ""
             rows = np.flatnonzero(is_reason[:, index])
             for row, value in zip(rows, column.format_values(frame.iloc[rows, index]), strict=True):
-                text = f"{names[index]} = {value}{median} {shares[row, index]:.0%}"
+                text = f"{names[index]} = {value}{median} {fractions[row, index]:.0%}"
                 reasons[row, ranks[row, index]] = text
         return ["; ".join(filter(None, texts)) for texts in reasons]
 
@@ -193,51 +191,51 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
         check_choice("novelty", self.novelty, (False, True))
         check_choice("kernel", self.kernel, ("quantum", "rbf"))
         check_positive("contamination", self.contamination, 0.5)
-        if self.recipe not in (1, 2):
-            raise ValueError(f"recipe must be 1 or 2, not {self.recipe!r}.")
         if self.kernel == "rbf" and not (self.shots is None and self.backend is None):
-            raise ValueError('kernel="rbf" runs no circuit, so it takes no shots or backend.')
+            raise ValueError(
+                f'kernel="rbf" takes no shots or backend, but got {self.shots=}, {self.backend=}.'
+            )
 
     def _check_rows(self, X: Any, reset: bool) -> EncodedRows:
-        is_frame = isinstance(X, pd.DataFrame)
-        if not is_frame and (reset or set(self.column_kinds_) == {"number"}):
-            options = {"ensure_all_finite": "allow-nan", "ensure_min_samples": 1 + 2 * reset}
-            numbers = check_array(X, dtype=float, estimator=self, **options)
-            validate_data(self, X, reset=reset, skip_check_array=True)
+        min_rows = _MIN_ROWS if reset else 1
+        is_array = not isinstance(X, pd.DataFrame)
+        is_array &= reset or set(self.column_kinds_) == {"number"}
+        options = {"dtype": float, "ensure_all_finite": "allow-nan", "ensure_min_samples": min_rows}
+        table = check_array(X, estimator=self, **options) if is_array else pd.DataFrame(X)
+        if len(table) < min_rows or not 1 <= table.shape[1] <= MAX_FEATURES:
+            limits = f"at least {min_rows} rows, and 1 to at most {MAX_FEATURES:,} columns"
+            raise ValueError(f"X has shape {table.shape}, but needs {limits}.")
+        validate_data(self, table, reset=reset, skip_check_array=True)
+        if is_array:
             if reset:
-                _check_feature_count(numbers.shape[1])
-                self.columns_ = [Column("number")] * numbers.shape[1]
-            return EncodedRows(numbers, np.empty((len(numbers), 0), np.int8))
-        frame = pd.DataFrame(X)
-        if len(frame) < (minimum := _MIN_ROWS if reset else 1) or frame.empty:
-            raise ValueError(f"X has shape {frame.shape}, but needs a column and {minimum} rows.")
-        validate_data(self, frame, reset=reset, skip_check_array=True)
+                self.columns_ = [ColumnEncoder("number")] * table.shape[1]
+            return EncodedRows(table, np.empty((len(table), 0), np.int8))
         if reset:
-            _check_feature_count(frame.shape[1])
-            self.columns_ = [Column.fit(values) for _, values in frame.items()]
+            self.columns_ = [ColumnEncoder.fit(values) for _, values in table.items()]
         numeric, coded = [], []
-        for column, (_, values) in zip(self.columns_, frame.items(), strict=True):
+        for column, (_, values) in zip(self.columns_, table.items(), strict=True):
             if column.kind == "number":
                 numeric.append(convert_numbers(values))
             else:
                 coded += column.encode(values)
         return EncodedRows(
-            np.array(numeric, float).reshape(len(numeric), len(frame)).T,
-            np.array(coded, np.int8).reshape(len(coded), len(frame)).T,
+            np.array(numeric, float).reshape(len(numeric), len(table)).T,
+            np.array(coded, np.int8).reshape(len(coded), len(table)).T,
         )
 
     def _fit_rows(self, rows: EncodedRows, seed: int) -> None:
         row_count, rng = len(rows.numbers), np.random.default_rng(derive_seed(seed, "rows"))
         sample_indices = np.sort(rng.permutation(row_count)[:MAX_SAMPLE_ROWS])
-        if self.recipe != 1:
+        settings = KernelSettings(self.kernel, self.shots, self.backend), self.novelty, seed
+        is_recipe_1 = has_recipe_1_counts(rows.numbers[sample_indices], *settings)
+        if not is_recipe_1:
             sample_indices = _sort_by_content(rows, rng)[sample_indices]
         sample = rows.select_rows(sample_indices)
         imputer = Imputer.fit(sample.numbers)
         numeric, contingency, sample_scores = None, None, np.zeros(len(sample_indices))
         if rows.numbers.size:
-            kernels = KernelSettings(self.kernel == "quantum", self.shots, self.backend)
-            settings = kernels, self.recipe, self.novelty, self.contamination, seed
-            numeric, sample_scores = NumericModel.fit(imputer.fill_rows(sample.numbers), *settings)
+            fit_numeric = fit_recipe_1 if is_recipe_1 else NumericModel.fit
+            numeric, sample_scores = fit_numeric(imputer.fill_rows(sample.numbers), *settings)
         if rows.codes.size:
             code_counts = [count for column in self.columns_ for count in column.code_counts]
             is_hour = [
@@ -271,22 +269,17 @@ class AnomalyDetector(OneClassModel, BackendEstimator):
             )
 
         scores = np.empty(len(X.numbers))
-        with limit_blas_threads():  # the threads take blocks of rows instead
+        with self._limit_threads():
             for block in _partition_table(X):
-                rows = X.select_rows(block)
-                is_serial = self.n_jobs == 1
-                scores[block] = (
-                    run_single_threaded(score_block, rows) if is_serial else score_block(rows)
-                )
+                scores[block] = score_block(X.select_rows(block))
         return scores
 
-
-def _check_feature_count(count: int) -> None:
-    if count > MAX_FEATURES:
-        raise ValueError(
-            f"X has {count:,} features, and the detector takes at most {MAX_FEATURES:,}. "
-            "Drop some, or reduce them with PCA."
-        )
+    @contextmanager
+    def _limit_threads(self) -> Iterator[None]:
+        """BLAS gets one thread, since ours take blocks of rows; `n_jobs=1` stops those too."""
+        is_serial = self.n_jobs == 1 or get_context().is_worker
+        with limit_blas_threads(), override_context(is_worker=is_serial):
+            yield
 
 
 def _sort_by_content(rows: EncodedRows, rng: np.random.Generator) -> np.ndarray:

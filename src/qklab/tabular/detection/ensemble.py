@@ -1,5 +1,6 @@
 """One-class SVMs on one view, with a narrow kernel and scores in the log domain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -8,14 +9,11 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from qklab.anomaly.dual import solve_dual
-from qklab.anomaly.subsampling import draw_subsamples
 from qklab.kernels.registers import compute_distances
-from qklab.tabular.detection.recipes import EnsembleSettings
 from qklab.utils.memory import partition_rows
-from qklab.utils.seeds import derive_seed
 from qklab.utils.threads import map_threads
 
-# An SVM scores all but a share ν of its rows alike, and any threshold must fall among those.
+# An SVM scores all but a fraction ν of its rows alike, and any threshold must fall among those.
 _NU = 0.9
 _MIN_SPREAD = 0.01
 _MAX_MEDIAN_ROWS = 400
@@ -43,76 +41,63 @@ class Ensemble:
     @classmethod
     def fit(
         cls,
-        settings: EnsembleSettings,
+        metric: str,
+        gamma: float,
+        decay: float,
         features: np.ndarray,
         held_out_features: np.ndarray,
         normal_indices: np.ndarray,
-        median_distance: float,
-        seed: int,
+        subsamples: Sequence[np.ndarray],
     ) -> tuple[Self, np.ndarray]:
-        """Fit on the rows `normal_indices`. Also return every row's leave-one-out score."""
-        gamma, normal_count = settings.decay / median_distance, len(normal_indices)
-        smallest, largest = (
-            max(2, size if isinstance(size, int) else int(size * normal_count))
-            for size in settings.sizes
-        )
-        rng = np.random.default_rng(derive_seed(seed, "subsamples"))
-        subsamples = draw_subsamples(rng, normal_count, settings.member_count, smallest, largest)
+        """Fit an SVM on each of `subsamples`. Also return every row's leave-one-out score."""
         coefficients = np.zeros((len(features), len(subsamples)))
-        for member, subsample in enumerate(subsamples):
-            indices = normal_indices[subsample]
-            matrix = compute_distances(features[indices], features[indices], settings.metric)
+        for member, indices in enumerate(subsamples):
+            matrix = compute_distances(features[indices], features[indices], metric)
             matrix *= -gamma
             np.exp(matrix.clip(_MIN_EXPONENT / 10, out=matrix), out=matrix)
             support, alphas, _ = solve_dual(matrix, _NU)
             coefficients[indices[support], member] = alphas / alphas.sum()
         is_support = coefficients.any(axis=1)
-        ensemble = cls(
-            settings.metric, gamma, settings.decay, features[is_support], coefficients[is_support]
-        )
-        own_indices = np.where(is_support, is_support.cumsum() - 1, -1)
-        distances = ensemble.compute_scores(held_out_features, own_indices)
+        ensemble = cls(metric, gamma, decay, features[is_support], coefficients[is_support])
+        excluded = np.where(is_support, is_support.cumsum() - 1, -1)
+        distances = ensemble.compute_scores(held_out_features, excluded)
         # Among few rows the 95th percentile could be an outlier's own score.
-        level = np.clip(1 - 3 / normal_count, 0.75, 0.95)
+        level = np.clip(1 - 3 / len(normal_indices), 0.75, 0.95)
         median, tail = np.quantile(distances[normal_indices], [0.5, level])
         spread = max(tail - median, _MIN_SPREAD)
         return replace(ensemble, median=median, spread=spread), (distances - median) / spread
 
     def compute_scores(
-        self, features: np.ndarray, own_indices: np.ndarray | None = None
+        self, features: np.ndarray, excluded: np.ndarray | None = None
     ) -> np.ndarray:
-        """Higher is more anomalous. Row i ignores support vector `own_indices[i]`, unless −1."""
-        if own_indices is None:
-            own_indices = np.full(len(features), -1)
+        """Higher is more anomalous. Row i ignores support vector `excluded[i]`, unless −1."""
+        if excluded is None:
+            excluded = np.full(len(features), -1)
         row_bytes = 8 * len(self.coefficients)
         blocks = partition_rows(len(features), row_bytes, _CACHE_BYTES)
-        log_sums = map_threads(partial(self._compute_log_sums, features, own_indices), blocks)
+        log_sums = map_threads(partial(self._compute_log_sums, features, excluded), blocks)
         distances = (-np.vstack(log_sums)).clip(0) / self.decay
         if self.metric == "sqeuclidean":
             distances = np.sqrt(distances)
         return (distances.mean(axis=1) - self.median) / self.spread
 
     def _compute_log_sums(
-        self, features: np.ndarray, own_indices: np.ndarray, block: slice
+        self, features: np.ndarray, excluded: np.ndarray, block: slice
     ) -> np.ndarray:
-        """Return log Σ αᵢ k(xᵢ, x) of shape (row, member), with one exponential for each i."""
+        """Return log Σ αᵢ k(xᵢ, x) of shape (row, member)."""
         logs = compute_distances(features[block], self.support_vectors, self.metric)
         logs *= -self.gamma
-        support_rows = np.flatnonzero(own_indices[block] >= 0)
-        own = own_indices[block][support_rows]
-        logs[support_rows, own] = -np.inf
-        largest = logs.max(axis=1, keepdims=True)
-        logs -= largest
-        terms = np.maximum(logs, _MIN_EXPONENT)
-        sums = np.log(np.exp(terms, out=terms) @ self.coefficients)
-        # A member's sum underflows if all its vectors are much farther than the nearest one.
-        has_underflow = sums < _MIN_EXPONENT + 40
-        for member in np.flatnonzero(has_underflow.any(axis=0)):
-            rows, vectors = has_underflow[:, member], self.coefficients[:, member] > 0
-            terms = logs[np.ix_(rows, vectors)] + np.log(self.coefficients[vectors, member])
-            sums[rows, member] = np.logaddexp.reduce(terms, axis=1)
-        sums[support_rows] -= np.log1p(-self.coefficients[own])
-        return sums + largest
+        support_rows = np.flatnonzero(excluded[block] >= 0)
+        vectors = excluded[block][support_rows]
+        logs[support_rows, vectors] = -np.inf
+        sums = np.empty((len(logs), self.coefficients.shape[1]))
+        for member, alphas in enumerate(self.coefficients.T):
+            terms = logs if alphas.all() else logs[:, alphas > 0]
+            largest = terms.max(axis=1)
+            terms = np.maximum(terms - largest[:, None], _MIN_EXPONENT)
+            sums[:, member] = largest + np.log(np.exp(terms, out=terms) @ alphas[alphas > 0])
+        sums[support_rows] -= np.log1p(-self.coefficients[vectors])
+        return sums
 
 
 def compute_median_distance(rows: np.ndarray, metric: str) -> float:

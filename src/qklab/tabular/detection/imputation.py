@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from qklab.tabular.detection.covariance import estimate_robust_covariance
-from qklab.tabular.detection.views import View, compute_scales
+from qklab.tabular.detection.views import View, compute_deviation, compute_scales
 from qklab.utils.extremes import MAX_VALUE
 from qklab.utils.memory import partition_rows
 
@@ -40,7 +40,7 @@ class Imputer:
         values = np.where(is_missing.all(axis=0), 0, X.clip(-MAX_VALUE, MAX_VALUE))
         medians = np.nanmedian(values, axis=0)
         deviations = np.where(is_missing, 0, values - medians)
-        scales = _SCALE_MULTIPLE * compute_scales(deviations, medians, "standard_deviation")
+        scales = _SCALE_MULTIPLE * compute_scales(deviations, medians, compute_deviation)
         imputer = cls(X, View(medians, scales, "arcsinh"))
         if min(X.shape) < 2:
             return imputer

@@ -10,14 +10,14 @@ from zipfile import BadZipFile, ZipFile
 from zlib import error as ZlibError
 
 import numpy as np
-import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from qklab.anomaly.base import TrainingScores
 from qklab.kernels.bound import BoundKernel
-from qklab.tabular.detection.columns import Column
 from qklab.tabular.detection.detector import AnomalyDetector, TableModel
+from qklab.tabular.detection.encoding import ColumnEncoder
 from qklab.tabular.detection.imputation import Imputer
+from qklab.tabular.detection.migrations import fit_recipe_1
 from qklab.tabular.detection.numeric import KernelSettings
 from qklab.utils.files import PathLike, write_atomically
 
@@ -31,7 +31,6 @@ class _Parameters:
     contamination: float
     kernel: str
     shots: int | None
-    recipe: int
     random_state: int | None
 
 
@@ -41,7 +40,7 @@ class _Contents:
 
     parameters: _Parameters
     names: np.ndarray | None
-    columns: list[Column]
+    columns: list[ColumnEncoder]
     model: TableModel
     training: TrainingScores
     offset: float
@@ -73,7 +72,7 @@ def save_model(model: AnomalyDetector, path: PathLike) -> None:
         raise TypeError(f"model must be an AnomalyDetector, not {type(model).__name__}.")
     check_is_fitted(model)
     if model.backend is not None:
-        raise ValueError("A model file cannot hold a backend. Save this detector with pickle.")
+        raise ValueError(f"A model file cannot hold backend={model.backend!r}. Use pickle.")
     path = Path(path)
     if path.exists() and not is_model_file(path):
         raise ValueError(f"{path}: it exists and is not a model file, so it is not replaced.")
@@ -90,7 +89,7 @@ def save_model(model: AnomalyDetector, path: PathLike) -> None:
         model.offset_,
         json.dumps(getattr(model, "metadata_", {})),
     )
-    arrays = {_FORMAT_KEY: _FORMAT, **dict(_flatten_value(contents, ""))}
+    arrays = {_FORMAT_KEY: _FORMAT, "parameters/recipe": 2, **dict(_flatten_value(contents, ""))}
     with write_atomically(path) as temporary_path, temporary_path.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
@@ -111,7 +110,7 @@ def load_model(path: PathLike) -> AnomalyDetector:
             arrays = dict(archive)
         version = arrays[_FORMAT_KEY].item()
         if version == 1:
-            return _migrate_format_1(arrays)
+            return _create_detector(_convert_format_1(arrays))
         if version == _FORMAT:
             prefixes = {name[:i] for name in arrays for i, c in enumerate(name + "/") if c == "/"}
             return _create_detector(_restore_value(_Contents, "", arrays, prefixes))
@@ -158,10 +157,10 @@ def _join_names(parent: str, child: str) -> str:
 def _create_detector(contents: _Contents) -> AnomalyDetector:
     detector, model = AnomalyDetector(**vars(contents.parameters)), contents.model
     if model.numeric is not None:
-        kernels = KernelSettings(detector.kernel == "quantum", detector.shots)
+        kernels = KernelSettings(detector.kernel, detector.shots)
         width = model.numeric.normal_rows.shape[1]
         scorers = [
-            replace(s, kernel=kernels.bind_kernel(s.ensemble.metric, width, s.kernel_seed))
+            replace(s, kernel=kernels.bind_kernel(width, s.kernel_seed))
             for s in model.numeric.scorers
         ]
         model = replace(model, numeric=replace(model.numeric, scorers=scorers))
@@ -173,16 +172,16 @@ def _create_detector(contents: _Contents) -> AnomalyDetector:
     return detector
 
 
-def _migrate_format_1(arrays: Mapping[str, np.ndarray]) -> AnomalyDetector:
+def _convert_format_1(arrays: Mapping[str, np.ndarray]) -> _Contents:
     """Format 1 holds the training rows of recipe 1 with seed 0, and fills with column medians."""
-    sample = pd.DataFrame(arrays["sample"], columns=arrays["names"].tolist())
-    detector = AnomalyDetector(
-        novelty=bool(arrays["novelty"]),
-        contamination=float(arrays["contamination"]),
-        recipe=1,
-        random_state=0,
-    ).fit(sample)
-    detector.model_ = replace(detector.model_, imputer=Imputer.fit(arrays["fill"][None]))
-    detector.training_scores_ = TrainingScores(arrays["known_ids"], arrays["known_scores"])
-    detector.offset_ = float(arrays["offset"])
-    return detector
+    novelty, names = bool(arrays["novelty"]), arrays["names"]
+    numeric, _ = fit_recipe_1(arrays["sample"], KernelSettings("quantum"), novelty, seed=0)
+    return _Contents(
+        _Parameters(novelty, float(arrays["contamination"]), "quantum", None, 0),
+        names,
+        [ColumnEncoder("number")] * len(names),
+        TableModel(Imputer.fit(arrays["fill"][None]), numeric, None, 1.0),
+        TrainingScores(arrays["known_ids"], arrays["known_scores"]),
+        float(arrays["offset"]),
+        "{}",
+    )

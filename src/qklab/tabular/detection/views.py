@@ -1,26 +1,29 @@
 """Views of a numeric table: maps from its columns to bounded rotation angles."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from qklab.tabular.detection.covariance import estimate_covariance, estimate_robust_covariance
+from qklab.tabular.detection.covariance import Covariance
 from qklab.utils.extremes import MAX_VALUE, compute_deviation_limit
+
+ScaleFunction = Callable[[np.ndarray, float], float]
 
 
 class ViewSettings(NamedTuple):
-    """A column is divided by `multiple` times its `statistic`, then passed through `squash`.
+    """A column is divided by `multiple` times its `compute_scale`, then passed through `squash`.
 
-    `mixing` "rotate" spreads each column over all angles, so that one extreme value moves them
-    all. "whiten" first removes the correlations, so that a row which breaks one is distant.
-    "whiten_robustly" estimates them from the central rows.
+    `estimate_covariance` whitens, so that a row which breaks a correlation is distant. It implies
+    `is_rotated`, which spreads each column over all angles, so one extreme value moves them all.
     """
 
-    statistic: Literal["range", "mean_deviation", "standard_deviation"]
+    compute_scale: ScaleFunction
     multiple: float
-    squash: Literal["arcsinh", "arctan"] = "arcsinh"
-    mixing: Literal["none", "rotate", "whiten", "whiten_robustly"] = "none"
+    estimate_covariance: Callable[[np.ndarray], Covariance] | None = None
+    is_rotated: bool = False
+    squash: str = "arcsinh"
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,11 @@ class View:
         """Also return the rows' leave-one-out angles, if the view whitens."""
         X = X.clip(-MAX_VALUE, MAX_VALUE)
         center = np.median(X, axis=0)
-        scales = settings.multiple * compute_scales(X - center, center, settings.statistic)
+        scales = settings.multiple * compute_scales(X - center, center, settings.compute_scale)
         view = cls(center, scales, settings.squash)
         coordinates, held_out = view.compute_coordinates(X), None
-        if settings.mixing.startswith("whiten"):
-            is_robust = settings.mixing == "whiten_robustly"
-            estimate = estimate_robust_covariance if is_robust else estimate_covariance
-            covariance = estimate(coordinates)
+        if settings.estimate_covariance:
+            covariance = settings.estimate_covariance(coordinates)
             variances, axes = np.linalg.eigh(covariance.matrix)
             # The symmetric root, unlike PCA, keeps each coordinate close to its own column.
             whitening = axes / np.sqrt(variances + 1e-6 * variances[-1] + 1e-12) @ axes.T
@@ -59,7 +60,7 @@ class View:
             mean = covariance.mean @ whitening
             leverages = covariance.weights * np.sum((coordinates - mean) ** 2, axis=1)
             held_out = mean + (coordinates - mean) / np.sqrt((1 - leverages[:, None]).clip(0.05))
-        if settings.mixing != "none":
+        if settings.estimate_covariance or settings.is_rotated:
             normal = np.random.default_rng(seed).standard_normal((X.shape[1],) * 2)
             view = replace(view, rotation=np.linalg.qr(normal)[0])
             coordinates = coordinates @ view.rotation
@@ -82,16 +83,20 @@ class View:
         return np.arctan(coordinates @ (self.rotation * self.gain)) * (2 / np.pi)
 
 
-def compute_scales(deviations: np.ndarray, center: np.ndarray, statistic: str) -> np.ndarray:
-    """Return each column's `statistic`, which a few extreme values cannot inflate."""
+def compute_range(deviations: np.ndarray, limit: float) -> float:
+    return np.ptp(deviations)
+
+
+def compute_deviation(deviations: np.ndarray, limit: float) -> float:
+    return limit * np.std(deviations / limit)  # the squares cannot overflow
+
+
+def compute_scales(
+    deviations: np.ndarray, center: np.ndarray, compute: ScaleFunction
+) -> np.ndarray:
+    """Return `compute` of each column, clipped at a limit that no extreme value can raise."""
     scales = np.where(center == 0, 0.1, 0.1 * np.abs(center))  # for constant columns
     for index, column in enumerate(deviations.T):
         if limit := compute_deviation_limit(column, center[index]):
-            clipped = column.clip(-limit, limit)
-            if statistic == "range":
-                scales[index] = np.ptp(clipped)
-            elif statistic == "mean_deviation":
-                scales[index] = np.abs(clipped / len(clipped)).sum()
-            else:
-                scales[index] = limit * np.std(clipped / limit)
+            scales[index] = compute(column.clip(-limit, limit), limit)
     return scales

@@ -10,6 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import ROOT
 
 from qklab import AnomalyDetector, Device, dry_run, metered
+from qklab.tabular.detection.migrations import fit_recipe_1
+from qklab.tabular.detection.numeric import KernelSettings
 
 both_modes = pytest.mark.parametrize("novelty", [False, True])
 
@@ -193,10 +195,19 @@ def test_counts_of_release_0_1_are_not_measured_again(tmp_path):
     spent_shots = 840  # the budget leaves nothing for a new circuit
     device = Device(AerSimulator(), store=store, shot_budget=spent_shots)
     options, X = {"novelty": True, "shots": 20, "backend": device}, draw_normal(5, 2)
-    with pytest.raises(ValueError, match="recipe=1"):
-        fit_detector(X, **options)
-    scores = fit_detector(X, recipe=1, **options).score_samples(X)
+    scores = fit_detector(X, **options).score_samples(X)
     np.testing.assert_allclose(scores, [0.1912, 0.1186, -0.0118, -0.1086, -1.5329], atol=1e-3)
+    options["backend"] = Device(AerSimulator(), store=store)
+    assert len(fit_detector(draw_normal(6, 2, 1), **options).model_.numeric.scorers) == 2
+
+
+@both_modes
+def test_counts_of_recipe_1_in_store_format_2_are_not_measured_again(tmp_path, novelty):
+    device, X = Device(AerSimulator(), store=tmp_path), draw_normal(6, 1)
+    _, expected = fit_recipe_1(X, KernelSettings("quantum", 20, device), novelty, seed=0)
+    detector = AnomalyDetector(novelty=novelty, shots=20, backend=device, random_state=0)
+    assert dry_run(detector.fit, X).shots == 0
+    np.testing.assert_array_equal(detector.fit(X).score_samples(X), -expected)
 
 
 def test_scoring_memory_is_independent_of_row_count():
@@ -217,7 +228,6 @@ def test_scoring_memory_is_independent_of_row_count():
         ({"contamination": 0.7}, 2, "contamination"),
         ({"novelty": "yes"}, 2, "novelty"),
         ({"shots": 0}, 2, "shots"),
-        ({"recipe": 3}, 2, "recipe"),
         ({"kernel": "rbf", "shots": 10}, 2, "no shots"),
         ({}, 1001, "at most 1,000"),
     ],

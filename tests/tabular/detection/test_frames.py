@@ -83,8 +83,8 @@ def test_planted_rows_rank_first_with_their_reason(plant, novelty):
     expected_columns = plant(frame)
     detector = fit_detector(frame, novelty=novelty)
     assert set(detector.score_samples(frame).argsort()[:10]) >= set(range(5))
-    shares = pd.DataFrame(detector.explain(frame[:5]), columns=frame.columns)
-    assert (shares[list(expected_columns)].sum(axis=1) > 0.7).all()
+    fractions = pd.DataFrame(detector.explain(frame[:5]), columns=frame.columns)
+    assert (fractions[list(expected_columns)].sum(axis=1) > 0.7).all()
     for reason in detector.describe_reasons(frame[:5]):
         assert reason.split(" = ")[0] in expected_columns
 

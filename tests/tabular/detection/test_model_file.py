@@ -26,14 +26,12 @@ class FileCreator:
         return open, ("created", "w")
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"novelty": True, "shots": 100}, {"kernel": "rbf", "recipe": 1}]
-)
+@pytest.mark.parametrize("options", [{}, {"novelty": True, "shots": 100}, {"kernel": "rbf"}])
 def test_loaded_model_equals_saved_model_without_fitting(tmp_path, monkeypatch, options):
     detector = AnomalyDetector(**options).fit(create_frame(0))
     save_model(detector, tmp_path / "model")
     monkeypatch.delattr("qklab.tabular.detection.ensemble.solve_dual")
-    monkeypatch.delattr("qklab.tabular.detection.numeric.get_recipe")
+    monkeypatch.delattr("qklab.tabular.detection.numeric.list_scorer_settings")
     loaded = load_model(tmp_path / "model")
     frame = pd.concat([create_frame(0), create_frame(1)])
     np.testing.assert_array_equal(

@@ -21,10 +21,10 @@ _KINDS = dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnEncoder:
     """How one column is read. `kind` is "number", "category" or "datetime".
 
-    A category's code is its index in `levels`, and all other values share the next code. A datetime
+    A category's code is its index in `levels`, and all other values have the next code. A datetime
     has one code for each of `periods`: its hour (24) and its weekday (7), in `time_zone`.
     """
 
