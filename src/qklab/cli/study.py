@@ -22,20 +22,28 @@ def _require_study_extra() -> Iterator[None]:
 
 def init(
     directory: Annotated[Path | None, typer.Argument(show_default=False)] = None,
+    only: Annotated[str | None, typer.Option(help="One study, such as supervised.")] = None,
     update: Annotated[
-        bool, typer.Option("--update", help="Refresh a study's notebooks and dvc.yaml.")
+        bool, typer.Option("--update", help="Refresh unedited notebooks and dvc.yaml.")
     ] = False,
 ) -> None:
-    """Create a complete study in DIRECTORY, or update one after an upgrade."""
+    """Create a study in DIRECTORY, or update one after an upgrade."""
     from qklab.study.template import create_study, update_study
 
     if not update:
         if directory is None:
             raise ValueError("DIRECTORY is missing. Name the new study's, or pass --update.")
-        print(f"Wrote {len(create_study(directory))} files. Run `dvc repro` in that directory.")
+        with _require_study_extra():
+            names = create_study(directory, only)
+        print(f"Wrote {len(names)} files. Run `dvc repro` in that directory.")
         return
-    names, backup_directory = update_study(directory or Path())
+    if only is not None:
+        raise ValueError(f"--update keeps the study as it was created; leave out --only {only}.")
+    with _require_study_extra():
+        names, conflicts, backup_directory = update_study(directory or Path())
     print(f"Wrote {len(names)} files; parameters, data and counts are kept. Run `dvc repro`.")
+    for name in conflicts:
+        print(f"You edited a notebook, so it is kept. Merge its new version, {name}, into it.")
     if backup_directory is not None:
         print(escape_control_characters(f"Each replaced file has a copy in {backup_directory}."))
 
