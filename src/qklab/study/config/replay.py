@@ -25,3 +25,4 @@ class ReplaySettings(StudySection):
         default={"linearly_separable": [2], "hidden_manifold": [4], "two_curves": [6]}
     )
     max_projected_features: _Size = 16
+    skipped_methods: list[str] = Field(default=[])
