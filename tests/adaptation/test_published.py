@@ -2,15 +2,29 @@
 
 import numpy as np
 import pytest
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
 
+from qklab import TCA
 from qklab.data.domains import BENCHMARKS, CHECKSUMS, load_benchmark_domains
 from qklab.data.download import get_data_directory
-from qklab.study.experiments.adaptation.published import compute_published_accuracy
 
 pytestmark = pytest.mark.skipif(
     not all((get_data_directory() / "adaptation" / name).exists() for name in CHECKSUMS),
     reason="the adaptation benchmarks are not under QKLAB_DATA",
 )
+
+
+def compute_published_accuracy(data, benchmark_name, method):
+    rows, source = normalize(data.X), data.source
+    if method != "none":
+        kernel, mu = ("linear", 1.0) if benchmark_name == "office" else ("primal", 0.1)
+        # The protocol divides L by its norm, which is the same as multiplying μ by it.
+        mu *= 1 / source.sum() + 1 / (~source).sum()
+        model = TCA(100, kernel=kernel, mu=mu, align_classes=method == "jda")
+        rows = model.fit_transform(rows, data.known_labels, data.sample_domain)
+    classifier = KNeighborsClassifier(1).fit(rows[source], data.y[source])
+    return classifier.score(rows[~source], data.y[~source])
 
 
 @pytest.mark.parametrize(

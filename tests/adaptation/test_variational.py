@@ -8,6 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from qklab import VariationalQTCA
 from qklab.adaptation.quantum.deflation import Component, ExpectationSampler
+from qklab.adaptation.quantum.runner import Runner
 from qklab.circuits.states import build_ansatz
 from qklab.data.domains import embedded_domains
 
@@ -65,8 +66,8 @@ def test_expectation_emulation_matches_circuits():
     estimates = [
         m.estimate_terms(angles[1], 0.3, components)
         for m in (
-            ExpectationSampler(factor @ factor.T, 3, 10**12, None, rng),
-            ExpectationSampler(factor @ factor.T, 3, 10**4, AerSimulator(), rng),
+            ExpectationSampler(factor @ factor.T, 3, Runner.create(None, 10**12), rng),
+            ExpectationSampler(factor @ factor.T, 3, Runner.create(AerSimulator(), 10**4), rng),
         )
     ]
     assert np.array(estimates[0]) == pytest.approx(np.array(estimates[1]), abs=0.05)

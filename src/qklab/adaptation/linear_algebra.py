@@ -1,12 +1,14 @@
 """The linear-algebra-based quantum TCA."""
 
+import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from qklab.adaptation.problem import Problem
-from qklab.adaptation.quantum.base import QuantumTCA, is_sampling
+from qklab.adaptation.quantum.base import QuantumTCA
 from qklab.adaptation.quantum.chain import prepare_chain
 from qklab.adaptation.quantum.filters import Filter
 from qklab.adaptation.quantum.peaks import UnresolvedSpectrumError
@@ -16,8 +18,8 @@ from qklab.adaptation.quantum.qpca import (
     StatevectorQPCA,
     measure_success,
 )
+from qklab.adaptation.quantum.runner import Runner
 from qklab.adaptation.quantum.solution import Solution, read_solution
-from qklab.devices.device import as_device
 from qklab.execution.migrations import select_stored_clock
 from qklab.simulation.aer_states import require_statevector
 from qklab.utils.context import has_placeholders
@@ -106,28 +108,33 @@ class LinearAlgebraQTCA(QuantumTCA):
             bits = getattr(self, name)
             if bits != "auto" and check_count(name, bits, minimum=2) > allowed[-1]:
                 raise ValueError(f'{name} must be "auto" or at most {allowed[-1]}, not {bits}.')
-        if self.shots not in ("auto", None):
-            check_count("shots", self.shots)
-        if self.copies is not None and check_count("copies", self.copies) and self.backend:
+        is_emulated = self._create_runner().is_emulated
+        if self.copies is not None and check_count("copies", self.copies) and not is_emulated:
             raise ValueError("copies needs the emulator: set backend=None.")
+
+    def _create_runner(self) -> Runner:
+        return Runner.create(self.backend, None if self.shots == "auto" else self.shots)
 
     def _compute_eigenpairs(
         self, problem: Problem, seed: int, round_index: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        seed = derive_seed(seed, "round", round_index)
-        with metered(isolated=self.backend is not None):
-            solution = self._run_emulator(problem, seed)
-        if self.backend is not None:
-            solution = self._run_circuits(problem, solution, seed)
+        seed, runner = derive_seed(seed, "round", round_index), self._create_runner()
+        # The emulator also sizes the clocks of the circuits.
+        with metered(isolated=not runner.is_emulated):
+            solution = self._run_emulator(problem, seed, "auto" if runner.device else self.shots)
+        if runner.device:
+            solution = self._run_device(problem, solution, runner, seed)
+        elif not runner.is_emulated:
+            solution = self._run_statevectors(problem, solution, seed)
         self.resources_ = solution.resources
         self.error_ = min(
             90.0, float(np.degrees(np.hypot(solution.readout_error, solution.clock_error)))
         )
         if self.error_ > 5:
-            remedy = (
+            setting = (
                 "shots or copies" if solution.readout_error > solution.clock_error else "clock_bits"
             )
-            warn_caller(f"The components may be {self.error_:.0f}° from TCA's. Raise {remedy}.")
+            warn_caller(f"The components may be {self.error_:.0f}° from TCA's. Raise {setting}.")
         if solution.peaks.splits_eigenspace:
             warn_caller(
                 f"n_components={self.n_components} splits a group of equal eigenvalues, so the "
@@ -135,15 +142,14 @@ class LinearAlgebraQTCA(QuantumTCA):
             )
         return problem.compute_ritz_pairs(solution.vectors)
 
-    def _run_emulator(self, problem: Problem, seed: int) -> Solution:
+    def _run_emulator(self, problem: Problem, seed: int, shot_setting: Any) -> Solution:
         """Increase the clock bits and the shots until the error bounds hold."""
         clock_bits: Any = _CLOCK_BITS[0] if self.clock_bits == "auto" else self.clock_bits
         precision_level, first = 0, _QPCA_BITS[0]  # Each level halves the readout's error.
         while True:
             qpca = EmulatedQPCA(prepare_chain(problem, clock_bits), seed, self.copies)
-            shots: Any = "auto" if is_sampling(self.backend) else self.shots
-            if shots == "auto":
-                shots = _SHOTS_PER_AMPLITUDE * 2**qpca.n_qubits * 4**precision_level
+            auto_shots = _SHOTS_PER_AMPLITUDE * 2**qpca.n_qubits * 4**precision_level
+            shots = auto_shots if shot_setting == "auto" else shot_setting
             solution = self._run_qpca(problem, qpca, range(first, _QPCA_BITS.stop), shots)
             required_bits = min(
                 clock_bits + _count_steps(solution.clock_error / _CLOCK_ERROR, 4), _CLOCK_BITS[-1]
@@ -162,21 +168,24 @@ class LinearAlgebraQTCA(QuantumTCA):
             )
             clock_bits, precision_level = required_bits, max(precision_level, required_level)
 
-    def _run_circuits(self, problem: Problem, plan: Solution, seed: int) -> Solution:
-        clock_bits, bits, shots = plan.resources.clock_bits, plan.bits, plan.shots
-        qpca: EmulatedQPCA
-        if is_sampling(self.backend):
-            shots = self._get_backend_shots(plan)
-            measure = partial(measure_success, shots=shots, backend=self.backend, seed=seed)
-            chain = prepare_chain(problem, clock_bits, measure=measure)
-            qpca = SampledQPCA(plan.qpca.chain if has_placeholders() else chain, seed, self.backend)
-            if self.qpca_bits == "auto":
-                device = as_device(self.backend)
-                bits = select_stored_clock(qpca.build_histogram_circuit, bits, device, shots, seed)
-        else:
-            widest = max(plan.bits, *(stage.clock_bits + 1 for stage in plan.qpca.chain.filters))
-            require_statevector(2 * plan.qpca.n_qubits + widest)
-            qpca = StatevectorQPCA(prepare_chain(problem, clock_bits, Filter.simulate), seed)
+    def _run_statevectors(self, problem: Problem, plan: Solution, seed: int) -> Solution:
+        widest = max(plan.bits, *(stage.clock_bits + 1 for stage in plan.qpca.chain.filters))
+        require_statevector(2 * plan.qpca.n_qubits + widest)
+        chain = prepare_chain(problem, plan.resources.clock_bits, Filter.simulate)
+        sizes = range(plan.bits, plan.bits + 2)
+        return self._run_qpca(problem, StatevectorQPCA(chain, seed), sizes, plan.shots)
+
+    def _run_device(self, problem: Problem, plan: Solution, runner: Runner, seed: int) -> Solution:
+        bits, shots = plan.bits, _choose_device_shots(plan, self.n_components, runner.shots)
+        runner = replace(runner, shots=shots)
+        assert runner.device is not None
+        measure = partial(measure_success, runner=runner, seed=seed)
+        chain = prepare_chain(problem, plan.resources.clock_bits, measure=measure)
+        qpca = SampledQPCA(plan.qpca.chain if has_placeholders() else chain, seed, runner)
+        if self.qpca_bits == "auto":
+            bits = select_stored_clock(
+                qpca.build_histogram_circuit, bits, runner.device, shots, seed
+            )
         return self._run_qpca(problem, qpca, range(bits, bits + 2), shots)
 
     def _run_qpca(
@@ -190,35 +199,28 @@ class LinearAlgebraQTCA(QuantumTCA):
                 break
         raise UnresolvedSpectrumError(
             f"A qPCA clock of {bits} bits does not resolve {self.n_components} components. Lower "
-            "n_components, or raise whichever of qpca_bits, copies and shots you have set."
-            + (
-                " A backend's noise can also broaden the peaks."
-                if is_sampling(self.backend)
-                else ""
-            )
+            "n_components, or raise whichever of qpca_bits, copies and shots you have set. A "
+            "backend's noise can also broaden the peaks."
         )
 
-    def _get_backend_shots(self, plan: Solution) -> int:
-        """Return the shots of each circuit. Raise before any job if too few would be accepted."""
-        if (qubits := plan.resources.qubits) > _MAX_SAMPLED_QUBITS:
-            raise ValueError(
-                f"As one circuit this chain has {qubits} qubits, too many to sample: the limit is "
-                f'{_MAX_SAMPLED_QUBITS}, or about 8 rows. Use backend="statevector" or None.'
-            )
-        qpca = plan.qpca
-        shots_per_sample = 1 / (
-            qpca.chain.success_probability * qpca.spectrum[self.n_components - 1]
+
+def _choose_device_shots(plan: Solution, n_components: int, shots: int | None) -> int:
+    """Return the shots of each circuit. Raise before any job if too few would be accepted."""
+    if (qubits := plan.resources.qubits) > _MAX_SAMPLED_QUBITS:
+        raise ValueError(
+            f"As one circuit this chain has {qubits} qubits, too many to sample: the limit is "
+            f'{_MAX_SAMPLED_QUBITS}, or about 8 rows. Use backend="statevector" or None.'
         )
-        min_shots = _MIN_ACCEPTED_SHOTS * 2**qpca.n_qubits * shots_per_sample
-        shots: Any = self.shots
-        if shots in ("auto", None):
-            shots = int(min(32 * min_shots, _MAX_AUTO_SHOTS))
-        if shots < min_shots:
-            raise ValueError(
-                f"One shot in {shots_per_sample:,.0f} passes post-selection for the last "
-                f'component. Set shots to {min_shots:,.0f} or more, or use backend="statevector".'
-            )
-        return shots
+    qpca = plan.qpca
+    shots_per_sample = 1 / (qpca.chain.success_probability * qpca.spectrum[n_components - 1])
+    min_shots = _MIN_ACCEPTED_SHOTS * 2**qpca.n_qubits * shots_per_sample
+    shots = shots or int(min(32 * min_shots, _MAX_AUTO_SHOTS))
+    if shots < min_shots:
+        raise ValueError(
+            f"One shot in {shots_per_sample:,.0f} passes post-selection for the last component. "
+            f'Set shots to {math.ceil(min_shots):,} or more, or use backend="statevector".'
+        )
+    return shots
 
 
 def _count_steps(factor: float, step: float) -> int:

@@ -1,6 +1,7 @@
 """The quantum least-squares support vector machine (Rebentrost, Mohseni and Lloyd, 2014)."""
 
 from functools import partial
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,9 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from qklab.adaptation.quantum.base import (
-    create_circuit_executor,
-    is_sampling,
-    sample_expectations,
-)
 from qklab.adaptation.quantum.filters import Filter, build_chain_circuit, sample_post_selected
 from qklab.adaptation.quantum.readout import compute_pair_probabilities, reconstruct_state
+from qklab.adaptation.quantum.runner import Runner
 from qklab.circuits.phase_estimation import get_qubit_count, pad_rows
 from qklab.circuits.states import build_signed_overlap_test, build_state_preparation
 from qklab.devices.device import BackendEstimator
@@ -130,15 +127,13 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
         features = rows if self._landmarks is None else self._landmarks.transform(rows)
         features = (features - self._mean) / self._scale
         scores = features @ self._weights.T + self.intercept_
-        if self.shots is not None or self.backend is not None:
+        if (runner := self._create_runner()) != Runner():
             squared_norms = np.einsum("ij,ij->i", features, features)
             query_norms = np.sqrt(self._border**2 + len(self._features) * squared_norms)
             # Restoring the norms makes the classes' overlaps comparable.
             norms = np.outer(query_norms, self._model_norms)
-            if self.backend is None:
-                scores = norms * self._emulate_tests(rows, scores / np.maximum(norms, 1e-300))
-            else:
-                scores = norms * self._run_tests(features)
+            exact = scores / np.maximum(norms, 1e-300)
+            scores = norms * self._run_tests(runner, rows, features, exact)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -154,11 +149,12 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
         if self.clock_bits not in ("auto", None):
             if check_count("clock_bits", self.clock_bits, minimum=2) > _MAX_BITS:
                 raise ValueError(f"clock_bits must be at most {_MAX_BITS}, not {self.clock_bits}.")
-        elif self.clock_bits is None and self.backend is not None:
+        elif self.clock_bits is None and not self._create_runner().is_emulated:
             raise ValueError("clock_bits=None is the classical solver, and takes no backend.")
-        if self.shots is not None:
-            check_count("shots", self.shots)
-        is_sampling(self.backend)  # Raises for a value that is not a backend.
+        self._create_runner()
+
+    def _create_runner(self) -> Runner:
+        return Runner.create(self.backend, self.shots, _BACKEND_SHOTS)
 
     def _fit_features(self, rows: np.ndarray) -> np.ndarray:
         self._landmarks = None
@@ -190,10 +186,10 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
             raise ValueError(f"Inverting F at xi={self.xi_:g} needs a clock of {bits} bits.")
         amplitude = partial(_compute_inverse_amplitude, cutoff=min_phase / 2)
         inversion = Filter("F", vectors, values * scale, amplitude, bits, ridge * scale)
-        if self.backend is None:
+        if (runner := self._create_runner()).is_emulated:
             states = inversion.emulate(targets)
-        elif is_sampling(self.backend):
-            states = np.column_stack([self._measure_state(inversion, t) for t in targets.T])
+        elif runner.device:
+            states = np.column_stack([self._measure_state(runner, inversion, t) for t in targets.T])
         else:
             require_statevector(get_qubit_count(len(targets)) + bits + 1)
             states = np.hstack([inversion.simulate(target[:, None]) for target in targets.T])
@@ -212,15 +208,14 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
         values, vectors = np.linalg.eigh(reduced)
         return values, np.vstack([vectors[:1], basis @ vectors[1:]])
 
-    def _measure_state(self, inversion: Filter, target: np.ndarray) -> np.ndarray:
+    def _measure_state(self, runner: Runner, inversion: Filter, target: np.ndarray) -> np.ndarray:
         """Return the inverted state from a backend's counts, with the norm that they imply."""
         circuit = build_chain_circuit(build_state_preparation(target), [inversion])
-        shots = self.shots or _BACKEND_SHOTS
+        shots = runner.shots or 1
         accepted_shots = []
 
         def measure_counts(mask: int, shot_fraction: float) -> np.ndarray:
-            seed = derive_seed(self._seed, mask, *target)
-            executor = create_circuit_executor(self.backend, shots, seed)
+            executor = runner.create_executor(derive_seed(self._seed, mask, *target))
             counts = sample_post_selected(circuit, mask, executor)[0]
             if has_placeholders():  # The dry run continues with the expected counts.
                 state = inversion.emulate(target[:, None] / np.linalg.norm(target))
@@ -237,22 +232,22 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
         norm = np.linalg.norm(target) * np.sqrt(np.mean(accepted_shots) / shots)
         return state * np.copysign(norm, state @ target)
 
-    def _emulate_tests(self, rows: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
-        """Add shot noise that depends on each row and classifier, and not on the batch."""
-        assert self.shots is not None
-        classifier_ids = compute_row_ids(np.arange(overlaps.shape[1], dtype=float)[:, None])
-        ids = compute_row_ids(rows.view(float))[:, None] ^ classifier_ids
-        return sample_expectations(overlaps, ids, self.shots, derive_seed(self._seed, "overlap"))
-
-    def _run_tests(self, features: np.ndarray) -> np.ndarray:
-        """Return each row's overlap with each classifier, from one request to the backend."""
-        tests = [(row, index) for row in features for index in range(len(self.intercept_))]
-        shots = self.shots or (_BACKEND_SHOTS if is_sampling(self.backend) else None)
-        counts = create_circuit_executor(self.backend, shots, self._seed).run_circuits(
+    def _run_tests(
+        self, runner: Runner, rows: np.ndarray, features: np.ndarray, exact: np.ndarray
+    ) -> np.ndarray:
+        """Estimate the overlaps `exact`, with shots that depend on the row and not its batch."""
+        indices = np.arange(len(self.intercept_))
+        if runner.is_emulated:
+            ids = compute_row_ids(rows.view(float))[:, None] ^ compute_row_ids(
+                1.0 * indices[:, None]
+            )
+            return runner.sample_expectations(exact, ids, derive_seed(self._seed, "overlap"))
+        tests = list(product(features, indices))
+        counts = runner.create_executor(self._seed).run_circuits(
             [self._build_test(row, index) for row, index in tests],
             [derive_seed(self._seed, index, *row) for row, index in tests],
         )
-        return (counts @ np.array([1, -1]) / (shots or 1)).reshape(len(features), -1)
+        return runner.compute_expectations(counts).reshape(exact.shape)
 
     def _build_test(self, row: np.ndarray, classifier: int) -> QuantumCircuit:
         bias, alphas = self.intercept_[classifier] / self._border, self.dual_coef_[classifier]

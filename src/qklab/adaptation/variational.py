@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from qklab.adaptation.problem import Problem
-from qklab.adaptation.quantum.base import QuantumTCA, is_sampling
+from qklab.adaptation.quantum.base import QuantumTCA
 from qklab.adaptation.quantum.chain import prepare_chain
 from qklab.adaptation.quantum.deflation import (
     ExpectationSampler,
     generate_exact_components,
     generate_sampled_components,
 )
+from qklab.adaptation.quantum.runner import Runner
 from qklab.circuits.phase_estimation import get_qubit_count, pad_rows
 from qklab.execution.base import DEFAULT_BACKEND_SHOTS
 from qklab.utils.seeds import RandomState, derive_seed
@@ -89,9 +90,8 @@ class VariationalQTCA(QuantumTCA):
         for name in ("layers", "max_iter"):
             if getattr(self, name) != "auto":
                 check_count(name, getattr(self, name))
-        if self.shots is not None:
-            check_count("shots", self.shots)
-        if self.backend is not None and not is_sampling(self.backend):
+        runner = Runner.create(self.backend, self.shots)
+        if not (runner.is_emulated or runner.device):
             raise ValueError('VariationalQTCA samples its circuits: use backend="aer" or None.')
 
     def _compute_eigenpairs(
@@ -103,16 +103,17 @@ class VariationalQTCA(QuantumTCA):
         layers: Any = self.layers
         if layers == "auto":
             layers = int(np.ceil(1.5 * len(density) / get_qubit_count(len(density))))
-        shots = self.shots or (DEFAULT_BACKEND_SHOTS if is_sampling(self.backend) else None)
-        step_count: Any = self.max_iter
-        if step_count == "auto":
-            step_count = 2000 if shots is None else 300
+        runner = Runner.create(self.backend, self.shots, DEFAULT_BACKEND_SHOTS)
+        max_iter: Any = None if self.max_iter == "auto" else self.max_iter
         rng = np.random.default_rng(derive_seed(seed, "round", round_index))
-        if shots is None:
-            search = generate_exact_components(density, layers, step_count, rng)
+        if runner.shots is None:
+            search, tolerance = (
+                generate_exact_components(density, layers, max_iter or 2000, rng),
+                1e-3,
+            )
         else:
-            sampler = ExpectationSampler(density, layers, shots, self.backend, rng)
-            search = generate_sampled_components(sampler, step_count)
+            sampler = ExpectationSampler(density, layers, runner, rng)
+            search, tolerance = generate_sampled_components(sampler, max_iter or 300), 0.02
         # NumPy and SciPy each bring a BLAS, whose idle threads would spin against the other's.
         with limit_blas_threads():
             components = list(islice(search, self.n_components))
@@ -122,7 +123,7 @@ class VariationalQTCA(QuantumTCA):
         size = problem.design.factor.shape[1]
         states = np.column_stack([component.state[:size] for component in components])
         leakages = _compute_leakages(problem, density[:size, :size], states)
-        failed = (np.flatnonzero(leakages > (1e-3 if shots is None else 0.02)) + 1).tolist()
+        failed = (np.flatnonzero(leakages > tolerance) + 1).tolist()
         self.converged_ = not failed
         if failed:
             warn_caller(

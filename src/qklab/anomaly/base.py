@@ -17,6 +17,7 @@ from qklab.utils.validation import check_rows
 
 class OneClassModel(OutlierMixin, BaseEstimator, ABC):
     offset_: float
+    _training_scores: TrainingScores | None = None  # set if a second measurement would differ
 
     @abstractmethod
     def _score(self, X: Any) -> np.ndarray:
@@ -32,7 +33,10 @@ class OneClassModel(OutlierMixin, BaseEstimator, ABC):
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return a score for each row; higher is more normal."""
         check_is_fitted(self)
-        return self._score(self._check_rows(X, reset=False))
+        rows = self._check_rows(X, reset=False)
+        if self._training_scores is None:
+            return self._score(rows)
+        return self._training_scores.get_scores(rows, lambda is_new: self._score(rows[is_new]))
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the score minus `offset_`, which is negative for an outlier."""

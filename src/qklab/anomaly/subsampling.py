@@ -42,7 +42,7 @@ class VariableSubsampling(OneClassModel):
     combine : {"mean", "max"}
         Of the members' anomaly scores: "max" takes the most anomalous score.
     contamination : float
-        The share of training rows that are flagged.
+        The fraction of training rows that are flagged.
     calibration_samples : int
         At most this many training rows are scored for the normalisation and the threshold.
     n_jobs : int, optional
@@ -161,11 +161,6 @@ class VariableSubsampling(OneClassModel):
         return normality.mean(axis=0) if self.combine == "mean" else normality.min(axis=0)
 
     def _score(self, X: np.ndarray) -> np.ndarray:
-        if self._training_scores is None:
-            return self._compute_scores(X)
-        return self._training_scores.get_scores(X, lambda is_new: self._compute_scores(X[is_new]))
-
-    def _compute_scores(self, X: np.ndarray) -> np.ndarray:
         row_bytes = 8 * (len(self.estimators_) + X.shape[1])
         blocks = partition_rows(len(X), row_bytes, get_block_bytes() // 16)
         scores = (self.members_.compute_scores(X[block], self.n_jobs) for block in blocks)

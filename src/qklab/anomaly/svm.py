@@ -12,7 +12,7 @@ from qklab.anomaly.primal import solve_primal
 from qklab.execution.estimators import fit_atomically
 from qklab.execution.requests import Embedding
 from qklab.kernels.binding import bind_kernel
-from qklab.kernels.bound import BoundKernel, MeasuredKernel, require_matrix
+from qklab.kernels.bound import BoundKernel, require_matrix
 from qklab.kernels.collapse import CollapsedKernelWarning  # noqa: F401
 from qklab.kernels.landmarks import Landmarks, partition_scoring_rows
 from qklab.kernels.randomized import BoundRandomized
@@ -29,7 +29,7 @@ _DUAL_ATTRIBUTES = ("support_", "support_vectors_", "dual_coef_", "kernel_matrix
 class QuantumOneClassSVM(OneClassModel):
     """Separates the training rows' states from the origin: score(x) = Σ αᵢ k(xᵢ, x).
 
-    At most a share ν of the training rows is flagged. A row on the boundary is an inlier.
+    At most a fraction ν of the training rows is flagged. A row on the boundary is an inlier.
 
     Parameters
     ----------
@@ -37,7 +37,7 @@ class QuantumOneClassSVM(OneClassModel):
         One of ours, one of qiskit-machine-learning's or a function k(X, Y); by default
         `FidelityKernel()`. With "precomputed", X has shape (row, training row).
     nu : float
-        The bound on the share of training rows that are flagged, in (0, 1].
+        The bound on the fraction of training rows that are flagged, in (0, 1].
     solver : {"auto", "dual", "primal"}
         "dual" is LIBSVM on the whole kernel matrix. "primal" is linear in the rows: it uses the
         randomized kernel's features, or `n_landmarks` Nyström landmarks of any other kernel.
@@ -62,7 +62,6 @@ class QuantumOneClassSVM(OneClassModel):
     """
 
     reference_: Embedding | None  # what new rows are compared with; `None` with explicit features
-    _training_scores: TrainingScores | None
 
     def __init__(
         self,
@@ -116,7 +115,7 @@ class QuantumOneClassSVM(OneClassModel):
         self.kernel_, self.n_features_in_ = kernel.allow_truncation(), X.shape[1]
         self.support_vectors_, self.reference_ = X[self.support_], embedding[self.support_]
         self.dual_coef_, self._training_scores = self._weights[None], None
-        if not _is_reproducible(kernel):
+        if not kernel.is_reproducible:
             self._keep_scores(X, multiply_arrays(matrix[:, self.support_], self._weights))
         return self
 
@@ -158,16 +157,11 @@ class QuantumOneClassSVM(OneClassModel):
         # Landmark weights can be large and of both signs, which amplifies the rounding errors.
         rounding = ROUNDING * np.abs(scores).max() + 1e-14 * np.abs(self._weights).sum()
         self.offset_ = min(offset, _compute_threshold(scores, self.nu)) - rounding
-        if not _is_reproducible(kernel):
+        if not kernel.is_reproducible:
             self._keep_scores(X, scores)
         return self
 
     def _score(self, X: np.ndarray) -> np.ndarray:
-        if self._training_scores is None:
-            return self._compute_scores(X)
-        return self._training_scores.get_scores(X, lambda is_new: self._compute_scores(X[is_new]))
-
-    def _compute_scores(self, X: np.ndarray) -> np.ndarray:
         scores = np.empty(len(X))
         for block in partition_scoring_rows(self.kernel_, len(X), len(self._weights)):
             rows = self.kernel_.embed(X[block])
@@ -179,13 +173,7 @@ class QuantumOneClassSVM(OneClassModel):
         return scores
 
 
-def _is_reproducible(kernel: BoundKernel) -> bool:
-    """Return whether scoring a training row repeats its row of the training matrix."""
-    is_sampled = isinstance(kernel, MeasuredKernel) and kernel.settings.shots is not None
-    return not (is_sampled or kernel.psd)
-
-
-def _compute_threshold(scores: np.ndarray, share: float) -> float:
-    """Return the highest of `scores` that has at most `share` of them below it."""
-    rank = min(int(share * len(scores)), len(scores) - 1)
+def _compute_threshold(scores: np.ndarray, fraction: float) -> float:
+    """Return the highest of `scores` that has at most `fraction` of them below it."""
+    rank = min(int(fraction * len(scores)), len(scores) - 1)
     return float(np.partition(scores, rank)[rank])

@@ -42,6 +42,11 @@ class BoundKernel(ABC):
     psd = False
     checks_collapse = True
 
+    @property
+    def is_reproducible(self) -> bool:
+        """Whether comparing a training row again repeats its row of the training matrix."""
+        return not self.psd
+
     def embed(self, X: np.ndarray) -> Embedding:
         """Prepare or measure each row once."""
         with attach_encoder(self.encoding.encode):
@@ -93,6 +98,10 @@ class MeasuredKernel[RequestType: Request](BoundKernel):
     @property
     def executor(self) -> Executor:
         return get_active_executor(self._executor)
+
+    @property
+    def is_reproducible(self) -> bool:
+        return self.settings.shots is None and not self.psd
 
     def allow_truncation(self) -> Self:
         simulator = allow_truncation(self.settings.simulator, self.request.feature_map)

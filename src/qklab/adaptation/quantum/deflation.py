@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
 from scipy.optimize import minimize
 
-from qklab.adaptation.quantum.base import create_circuit_executor, sample_expectations
+from qklab.adaptation.quantum.runner import Runner, create_emulator
 from qklab.circuits.keys import KeyedCircuit
 from qklab.circuits.overlap import build_swap_test
 from qklab.circuits.phase_estimation import build_hadamard_test, get_qubit_count
 from qklab.circuits.states import build_ansatz
-from qklab.simulation.statevector.simulator import StatevectorSimulator
 from qklab.utils.adam import Adam
 
 _PENALTY = 1.5  # Above the largest value of the sine, so no component is found twice.
@@ -36,7 +33,7 @@ def generate_exact_components(
     Renormalizing keeps the gradient of a small eigenvalue above the optimizer's tolerance.
     """
     ansatz = KeyedCircuit(build_ansatz(get_qubit_count(len(density)), layers))
-    simulator, remaining_trace, density = StatevectorSimulator(), 1.0, density.copy()
+    simulator, remaining_trace, density = create_emulator().simulator, 1.0, density.copy()
 
     def compute_loss(angles: np.ndarray) -> tuple[float, np.ndarray]:
         states, pull_back = simulator.differentiate_states(ansatz, angles[None])
@@ -61,17 +58,17 @@ def generate_exact_components(
 
 
 class ExpectationSampler:
-    """Estimates the terms of the loss from `shots` of each circuit, emulated or on `backend`."""
+    """Estimates the terms of the loss from the shots of each circuit."""
 
     def __init__(
-        self, density: np.ndarray, layers: int, shots: int, backend: Any, rng: np.random.Generator
+        self, density: np.ndarray, layers: int, runner: Runner, rng: np.random.Generator
     ) -> None:
-        self.density, self.shots, self.backend, self.rng = density, shots, backend, rng
+        self.density, self.runner, self.rng = density, runner, rng
         self.spectrum, self.vectors = np.linalg.eigh(density)
         self.ansatz = KeyedCircuit(build_ansatz(get_qubit_count(len(density)), layers))
 
     def prepare_states(self, angles: np.ndarray) -> np.ndarray:
-        return StatevectorSimulator().prepare_states(self.ansatz, angles).real.copy()
+        return create_emulator().simulator.prepare_states(self.ansatz, angles).real.copy()
 
     def estimate_terms(
         self, angles: np.ndarray, time: float, components: list[Component]
@@ -81,7 +78,7 @@ class ExpectationSampler:
         They are each angle shifted by π/2, then each by −π/2, then the angles themselves.
         """
         unit = np.eye(len(angles) + 1, len(angles))
-        if self.backend is None:
+        if self.runner.is_emulated:
             # RY(θ ± π/2) = (RY(θ) ± RY(θ + π))/√2, so one state serves both shifts.
             rotated, center = np.split(self.prepare_states(angles + np.pi * unit), [-1])
             shifted = np.vstack([center + rotated, center - rotated]) / np.sqrt(2)
@@ -89,7 +86,7 @@ class ExpectationSampler:
             sines = (states @ self.vectors) ** 2 @ np.sin(time * self.spectrum)
             exact = np.array([sines, *((states @ c.state) ** 2 for c in components)])
             ids = np.arange(exact.size, dtype=np.uint64)
-            estimates = sample_expectations(exact, ids, self.shots, self._draw_seed())
+            estimates = self.runner.sample_expectations(exact, ids, self._draw_seed())
         else:
             ansatz = self.ansatz.circuit
             circuits = [build_hadamard_test(ansatz, self.density * time / (2 * np.pi))]
@@ -97,15 +94,13 @@ class ExpectationSampler:
                 build_swap_test(ansatz, ansatz.assign_parameters(c.angles)) for c in components
             ]
             points = angles + np.pi / 2 * np.vstack([unit[:-1], -unit])
-            estimates = np.array([self._run_test(circuit, points) for circuit in circuits])
+            executors = [self.runner.create_executor(self._draw_seed()) for _ in circuits]
+            counts = [e.run_circuit(c, points) for e, c in zip(executors, circuits, strict=True)]
+            estimates = np.array(list(map(self.runner.compute_expectations, counts)))
         return estimates[0], estimates[1:].sum(axis=0)
 
     def _draw_seed(self) -> int:
         return int(self.rng.integers(2**31))
-
-    def _run_test(self, circuit: QuantumCircuit, angles: np.ndarray) -> np.ndarray:
-        executor = create_circuit_executor(self.backend, self.shots, self._draw_seed())
-        return executor.run_circuit(circuit, angles) @ np.array([1, -1]) / self.shots
 
 
 def generate_sampled_components(

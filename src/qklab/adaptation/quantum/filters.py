@@ -8,7 +8,7 @@ import numpy as np
 from qiskit import QuantumCircuit, QuantumRegister
 from qiskit.quantum_info import Statevector
 
-from qklab.adaptation.quantum.base import create_emulator
+from qklab.adaptation.quantum.runner import create_emulator
 from qklab.circuits.phase_estimation import (
     Amplitude,
     add_measurements,

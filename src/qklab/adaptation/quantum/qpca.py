@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 
-from qklab.adaptation.quantum.base import create_circuit_executor, create_emulator
 from qklab.adaptation.quantum.chain import Chain
 from qklab.adaptation.quantum.filters import (
     Filter,
@@ -21,6 +20,7 @@ from qklab.adaptation.quantum.readout import (
     compute_pair_probabilities,
     reconstruct_state,
 )
+from qklab.adaptation.quantum.runner import Runner, create_emulator
 from qklab.circuits.phase_estimation import build_phase_estimation, get_qubit_count
 from qklab.circuits.states import build_maximally_mixed_state
 from qklab.simulation.phase_estimation import (
@@ -163,9 +163,9 @@ class StatevectorQPCA(EmulatedQPCA):
 class SampledQPCA(EmulatedQPCA):
     """The chain and qPCA as one circuit on a backend, with post-selection of the shots."""
 
-    def __init__(self, chain: Chain, seed: int, backend: Any) -> None:
+    def __init__(self, chain: Chain, seed: int, runner: Runner) -> None:
         super().__init__(chain, seed)
-        self.backend = backend
+        self.runner = runner
         self._tables: dict[tuple[int, int], np.ndarray] = {}
 
     def build_histogram_circuit(self, bits: int) -> QuantumCircuit:
@@ -193,8 +193,7 @@ class SampledQPCA(EmulatedQPCA):
     def _get_table(self, bits: int, mask: int, shots: Any) -> np.ndarray:
         """Return counts of shape (bin, outcome). One circuit serves every component."""
         if (bits, mask) not in self._tables:
-            seed = derive_seed(self.seed, bits, mask)
-            executor = create_circuit_executor(self.backend, shots, seed)
+            executor = self.runner.create_executor(derive_seed(self.seed, bits, mask))
             table = sample_post_selected(self._build_whole_circuit(bits), mask, executor)
             if has_placeholders():  # The dry run continues with the expected counts.
                 states = [self.compute_state(bits, peak, None) for peak in range(2**bits)]
@@ -205,17 +204,12 @@ class SampledQPCA(EmulatedQPCA):
         return self._tables[bits, mask]
 
 
-def measure_success(
-    filters: list[Filter], shots: int, backend: Any, seed: int
-) -> tuple[float, float]:
+def measure_success(filters: list[Filter], runner: Runner, seed: int) -> tuple[float, float]:
     """Return the fractions of shots in which ρ₀ passes the first of two filters, and both."""
     start = build_maximally_mixed_state(get_qubit_count(len(filters[0].vectors)))
+    circuits = {length: build_chain_circuit(start, filters[:length]) for length in (1, 2)}
     first, both = (
-        sample_post_selected(
-            build_chain_circuit(start, filters[:length]),
-            0,
-            create_circuit_executor(backend, shots, derive_seed(seed, length)),
-        ).sum()
-        for length in (1, 2)
+        sample_post_selected(circuit, 0, runner.create_executor(derive_seed(seed, length))).sum()
+        for length, circuit in circuits.items()
     )
-    return float(max(first, 1) / shots), float(both / shots)
+    return float(max(first, 1) / runner.shots), float(both / runner.shots)
