@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from contextlib import suppress
 
@@ -89,7 +90,7 @@ def draw(study, monkeypatch):
             figures[name] = figure
 
         def select_cell(source, _):
-            is_figure = "figures.save(grid" in source
+            is_figure = bool(re.search(r"figures\.save\w*\(", source))
             return not (names and is_figure) or any(f'"{name}"' in source for name in names)
 
         monkeypatch.setattr(Figures, "_write_files", record_figure)

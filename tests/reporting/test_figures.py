@@ -18,6 +18,7 @@ NOTEBOOKS = {
     "adaptation": "21_adaptation_figures",
     "noise": "31_noise_figures",
     "benchmark": "41_benchmark_figures",
+    "supervised": "64_supervised_figures",
 }
 
 
@@ -113,8 +114,11 @@ def test_save_applies_size_and_font_and_removes_empty_panels(study):
 
 
 def test_figures_are_reproducible_and_removed_with_study(study):
+    def select_cell(source, _):
+        return any(marker in source for marker in ("profile", '"cost"', "remove_stale"))
+
     def run_notebook():
-        study.run("31_noise_figures", lambda s, _: "figures.save(grid" not in s or '"cost"' in s)
+        study.run("31_noise_figures", select_cell)
         return {path.name: path.read_bytes() for path in study.directory.glob("noise/figures/*")}
 
     first = run_notebook()

@@ -113,3 +113,28 @@ def test_tour_shows_user_kernel_in_study_without_inversion(study, monkeypatch):
     monkeypatch.setattr("qklab.study.load_kernel_matrix", lambda *_, **__: np.eye(3))
     study.run("00_tour", lambda text, tags: "import qklab" in text or bool(tags))
     assert plt.gcf().axes[0].get_title() == "Stored kernel of mine"
+
+
+def test_sentence_states_each_control_or_why_it_is_missing(study):
+    def set_differences(rows):
+        is_unentangled = rows["control"] == "unentangled"
+        rows = rows.assign(difference=np.where(is_unentangled, 0.25, -0.5))
+        rows = rows.assign(verdict=np.where(is_unentangled, "better", "worse"))
+        return rows[~(is_unentangled & (rows["method"] == "swap"))]
+
+    def add_note(rows):
+        return rows.assign(note=np.where(rows["method"] == "swap_unentangled", "<Amplitudes>.", ""))
+
+    study.change("anomaly/controls", set_differences)
+    study.change("anomaly/methods", add_note)
+    study.change("anomaly/diagnostics", lambda rows: rows.assign(surrogate_correlation=0.9))
+    items = [
+        item.text for item in parse_page(study.render_report("anomaly")).select(".controls li")
+    ]
+    assert items[0].startswith(
+        "Inversion test: entanglement added +0.250 (better in 2 of 2); the lead over the Gaussian "
+        "surrogate, which left 19.0% of the variance unexplained, was −0.500 (worse in 2 of 2), "
+        "and over RBF "
+    )
+    assert items[1].startswith("Swap test: entanglement added an amount that was not measured")
+    assert items[-1] == "Swap test, no entanglement: it could not be derived. <Amplitudes>."

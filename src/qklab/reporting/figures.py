@@ -57,8 +57,8 @@ class Figures(StudyResults):
         super().__init__(study, name)
         self._saved_names: set[str] = set()
 
-    def read(self, table: str) -> pd.DataFrame:
-        rows = super().read(table)
+    def read(self, table: str, *, with_derived: bool = False) -> pd.DataFrame:
+        rows = super().read(table, with_derived=with_derived)
         for column in rows.filter(["dataset", "setting", "candidate"]):  # drawn as titles and ticks
             names = rows[column].dropna().unique()
             rows[column] = rows[column].map({name: escape_matplotlib(name) for name in names})
@@ -72,7 +72,7 @@ class Figures(StudyResults):
         axes, methods = plt.gca(), data.groupby("method", sort=False)
         for method, rows in methods:
             _label, color, marker, linestyle = self.get_style(str(method))
-            rows = rows.sort_values(x)
+            rows = rows.sort_values(x, kind="stable")
             xs, (ys, low, high) = (
                 rows[x],
                 rows.reindex(columns=[y + b for b in BOUNDS]).to_numpy(float).T,
@@ -93,16 +93,15 @@ class Figures(StudyResults):
         """Draw a row for each method in `y`, with the stored `<x>_low` and `<x>_high`.
 
         A comparison's row also names its control, and is hollow unless it is better or worse.
+        A column `category` replaces the rows' labels.
         """
         axes = plt.gca()
         for row in data.to_dict("records"):
             label, color, marker, _linestyle = self.get_style(row[y])
-            if isinstance(control := row.get("control_runs", row.get("control")), str):
+            if control := row.get("control_runs"):
                 label += f" vs {self.get_style(control).label}"
-            is_filled, category = (
-                row.get("verdict", "better") in ("better", "worse"),
-                _format_label(label, 60),
-            )
+            category = row.get("category") or _format_label(label, 60)
+            is_filled = row.get("verdict", "better") in ("better", "worse")
             axes.plot([row[f"{x}_low"], row[f"{x}_high"]], [category] * 2, color=color)
             axes.plot(
                 [row[x]],
@@ -112,7 +111,7 @@ class Figures(StudyResults):
                 mfc=color if is_filled else "white",
                 ms=4.5,
             )
-        axes.yaxis.set_inverted(True)
+        axes.set(ymargin=0.6 / len(data), yinverted=True)
         axes.locator_params(axis="x", nbins=4)
         axes.grid(axis="y", color="0.93")
 
@@ -156,6 +155,19 @@ class Figures(StudyResults):
         self._write_files(figure, name)
         if show:
             display(Image(self.directory / f"figures/{name}.png", width=round(120 * size[0])))
+
+    def save_controls(self, rows: pd.DataFrame, column: str = "method", **font: Any) -> None:
+        """Save `controls`, a figure of `read_controls` with a row for each method and data set."""
+        if rows.empty:
+            return
+        labels = rows[column].map(self.get_label) + ", " + rows["dataset"]
+        rows = rows.assign(category=labels, against=rows["against"].map(get_title))
+        grid = sns.FacetGrid(rows, col="against")
+        grid.map_dataframe(self.plot_intervals, x="difference", y=column)
+        grid.refline(x=0, linewidth=0.6).set_titles("{col_name}").set_xlabels(
+            "Method minus control"
+        )
+        self.save(grid, "controls", (7, 0.7 + 0.13 * labels.nunique()), **font)
 
     def _write_files(self, figure: Figure, name: str) -> None:
         with open_output(self.directory / f"figures/{name}.png") as path:

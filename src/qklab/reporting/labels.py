@@ -58,6 +58,8 @@ _VARIANTS = {
     "trained": ("trained", "--"),
     "tuned": ("best of {}", "-."),
     "pca": ("{} components", None),
+    "unentangled": ("no entanglement", ":"),
+    "surrogate": ("Gaussian surrogate", ":"),
 }
 _VARIANT = re.compile(rf"_({'|'.join(_VARIANTS)})(\d*)(?=_|$)")
 DATASET_TITLES = {
@@ -78,6 +80,13 @@ _TITLES = {
     "train_shots": "Training shots",
     "train_seconds": "Training, simulator time",
     "test_seconds": "Test, simulator time",
+    "unentangled": "Circuit without entanglement",
+    "surrogate": "Gaussian surrogate",
+    "classical": "Classical control",
+    "r2": "R²",
+    "concentration": "Variance off the diagonal",
+    "rmse": "RMSE",
+    "mae": "MAE",
     "knn": "Nearest neighbour",
     "svm": "SVM",
     "qsvm": "Quantum SVM",

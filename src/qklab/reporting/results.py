@@ -10,6 +10,7 @@ from qklab.reporting.labels import DATASET_TITLES, MethodStyles, get_title
 from qklab.study import Study, compute_interval, read_table
 
 BOUNDS = ("", "_low", "_high")
+_DERIVED_NAME = r"_(?:unentangled|surrogate)(?:_mean|_max)?$"
 
 
 class StudyResults:
@@ -17,24 +18,58 @@ class StudyResults:
 
     def __init__(self, study: Study, name: str) -> None:
         self.study, self.name, self.directory = study, name, study.get_results_path(name)
-        methods = {}
-        if self and name == "adaptation":
-            methods = study.settings.adaptation.kernels | study.settings.adaptation.methods
-        elif self and name in ("anomaly", "benchmark"):
-            methods = study.params.kernels.methods
-        self.get_style = MethodStyles(methods)
+        # The benchmark runs the anomaly study's methods.
+        prefix = {"anomaly": "kernels", "benchmark": "kernels"}.get(name, name)
+        sections = study.params.list_method_sections().items()
+        self._methods = {
+            n: m for key, s in sections if key.split(".")[-2] == prefix for n, m in s.items()
+        }
+        self.get_style = MethodStyles(self._methods)
 
     def __bool__(self) -> bool:
         return self.study.is_enabled(self.name)
 
-    def read(self, table: str) -> pd.DataFrame:
-        """Return `<table>.csv`, with `low` and `high` renamed after the column that they bound."""
+    def read(self, table: str, *, with_derived: bool = False) -> pd.DataFrame:
+        """Return `<table>.csv`, with `low` and `high` renamed after the column that they bound.
+
+        The rows of controls that are derived from a circuit are left out, unless `with_derived`.
+        """
         rows = read_table(self.directory / f"{table}.csv")
+        for _, names in rows.filter([] if with_derived else ["method", "kernel"]).items():
+            is_derived = names.str.contains(_DERIVED_NAME) & ~names.isin(list(self._methods))
+            rows = rows[~is_derived[rows.index]]
         if "source" in rows:  # The data set of `table.path` comes first.
             rows = rows.sort_values("source", key=lambda source: source != "table", kind="stable")
+        if "control" in rows and "control_runs" not in rows:
+            rows["control_runs"] = rows["control"]
         bounded = "difference" if "difference" in rows else "score"
         rows = rows.rename(columns={"low": f"{bounded}_low", "high": f"{bounded}_high"})
         return rows.replace({"dataset": DATASET_TITLES})
+
+    def read_controls(self, table: str = "comparisons", column: str = "method") -> pd.DataFrame:
+        """Return each quantum method's comparisons with its derived controls, and those in `table`.
+
+        `against` is the kind of control. `column` holds the methods.
+        """
+        derived, classical = self.read("controls"), self.read(table)
+        if derived.empty:
+            return classical[:0].assign(against="")
+        classical = classical[classical[column].isin(derived[column])]
+        parts = derived.assign(against=derived["control"]), classical.assign(against="classical")
+        return pd.concat(parts, ignore_index=True)
+
+    def read_diagnostics(self) -> pd.DataFrame:
+        """Return `diagnostics.csv`, for each method's most often selected candidate."""
+        rows, runs, keys = (
+            self.read("diagnostics"),
+            self.read("runs"),
+            ["dataset", "method", "candidate"],
+        )
+        if "candidate" not in rows:
+            return rows
+        runs = runs.assign(method=runs.get("kernel", runs["method"]))
+        counts = runs[keys].fillna("").value_counts().reset_index()
+        return rows.fillna({"candidate": ""}).merge(counts.drop_duplicates(keys[:2])[keys])
 
 
 def remove_files(paths: Iterable[Path], kept_stems: Iterable[str]) -> None:
