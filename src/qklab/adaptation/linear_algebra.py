@@ -110,7 +110,7 @@ class LinearAlgebraQTCA(QuantumTCA):
                 raise ValueError(f'{name} must be "auto" or at most {allowed[-1]}, not {bits}.')
         is_emulated = self._create_runner().is_emulated
         if self.copies is not None and check_count("copies", self.copies) and not is_emulated:
-            raise ValueError("copies needs the emulator: set backend=None.")
+            raise ValueError(f"copies={self.copies} needs the emulator: set backend=None.")
 
     def _create_runner(self) -> Runner:
         return Runner.create(self.backend, None if self.shots == "auto" else self.shots)

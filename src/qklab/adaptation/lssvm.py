@@ -101,7 +101,7 @@ class QuantumLSSVC(ClassifierMixin, BackendEstimator):
         check_classification_targets(labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
-            raise ValueError("y holds only one class, and a classifier needs two.")
+            raise ValueError(f"y holds only one class, {self.classes_[0]}, but needs two.")
         positives = np.arange(len(self.classes_)) if len(self.classes_) > 2 else np.array([1])
         targets = np.zeros((len(rows) + 1, len(positives)))
         targets[1:] = np.where(indices[:, None] == positives, 1, -1)

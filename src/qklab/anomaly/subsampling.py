@@ -112,14 +112,17 @@ class VariableSubsampling(OneClassModel):
         scores = self.members_.compute_scores(calibration, self.n_jobs)
         self.estimators_, self.estimators_samples_ = self.members_.estimators, samples
         self.score_means_ = scores.mean(axis=1, keepdims=True)
-        spreads, rounding = scores.std(axis=1, keepdims=True), ROUNDING * np.abs(self.score_means_)
-        self.score_spreads_ = np.where(spreads > rounding, spreads, 1)
+        deviations, rounding = (
+            scores.std(axis=1, keepdims=True),
+            ROUNDING * np.abs(self.score_means_),
+        )
+        self.score_deviations_ = np.where(deviations > rounding, deviations, 1)
         combined, self._training_scores = self._combine_scores(scores), None
         if self.members_.uses_backend:
             # A second measurement would cost shots, and move repeated rows across the threshold.
             self._training_scores = TrainingScores.create(calibration, combined)
             combined = self._training_scores.get_scores(calibration, np.zeros_like)
-        margin = 0.1 * (rounding / self.score_spreads_).max()
+        margin = 0.1 * (rounding / self.score_deviations_).max()
         self.offset_ = float(np.quantile(combined, self.contamination) - margin)
         return self
 
@@ -157,7 +160,7 @@ class VariableSubsampling(OneClassModel):
         return SeparateMembers(estimator, X, samples, None, seed, self.n_jobs)
 
     def _combine_scores(self, scores: np.ndarray) -> np.ndarray:
-        normality = (scores - self.score_means_) / self.score_spreads_
+        normality = (scores - self.score_means_) / self.score_deviations_
         return normality.mean(axis=0) if self.combine == "mean" else normality.min(axis=0)
 
     def _score(self, X: np.ndarray) -> np.ndarray:

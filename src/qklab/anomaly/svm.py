@@ -13,7 +13,6 @@ from qklab.execution.estimators import fit_atomically
 from qklab.execution.requests import Embedding
 from qklab.kernels.binding import bind_kernel
 from qklab.kernels.bound import BoundKernel, require_matrix
-from qklab.kernels.collapse import CollapsedKernelWarning  # noqa: F401
 from qklab.kernels.landmarks import Landmarks, partition_scoring_rows
 from qklab.kernels.randomized import BoundRandomized
 from qklab.utils.context import has_placeholders

@@ -44,11 +44,6 @@ _INVERTIBLE_CLASSES = {MCPhaseGate, CPhaseGate, CRXGate, CRYGate, CRZGate}
 _AMPLITUDE_NAME = re.compile("(complex_)?amplitudes(_dg)?")
 
 
-def is_normalization_disabled(circuit: QuantumCircuit) -> bool:
-    """Return whether a feature map asks to run as in release 0.1, to find its stored counts."""
-    return circuit.metadata.get("normalize") is False
-
-
 def normalize_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
     """Return a copy of `circuit` that all paths read alike, or raise if it is not unitary."""
     return _rewrite_circuit(circuit) or circuit.copy()
@@ -110,9 +105,11 @@ def _rewrite_operation(operation: Any) -> QuantumCircuit | None:
         raise _build_nonunitary_error(operation)
     rewritten = _rewrite_circuit(definition)
     # Binding does not reach a controlled gate's base gate, from which its inverse is built.
-    has_own_inverse = operation.base_class in _INVERTIBLE_CLASSES
+    overrides_inverse = operation.base_class in _INVERTIBLE_CLASSES
     is_controlled = (
-        isinstance(operation, ControlledGate) and definition.num_parameters and not has_own_inverse
+        isinstance(operation, ControlledGate)
+        and definition.num_parameters
+        and not overrides_inverse
     )
     if is_controlled or (rewritten is None and not _is_invertible(operation)):
         return definition if rewritten is None else rewritten

@@ -24,7 +24,7 @@ from qklab.utils.validation import check_choice, check_count
 
 _HAAR_BASIS_COUNT = 30
 _MAX_QUBITS = 20
-_REMEDY = "Use fewer rows, bases or qubits, or VariableSubsampling(rotate=True)."
+_MEMORY_ADVICE = "Use fewer rows, bases or qubits, or VariableSubsampling(rotate=True)."
 
 
 class RandomizedKernel(Kernel):
@@ -98,7 +98,7 @@ class RandomizedKernel(Kernel):
             )
         n_bases, settings = self._resolve_basis_count(feature_map, settings)
         description = f"Measuring {n_qubits} qubits in {n_bases:,} bases"
-        require_memory(64 * n_bases * 2**n_qubits, description, _REMEDY)
+        require_memory(64 * n_bases * 2**n_qubits, description, _MEMORY_ADVICE)
         rng = np.random.default_rng(derive_seed(settings.basis_seed, "bases"))
         if self.bases == "haar":
             strings = index_distinct_strings(n_bases, n_qubits)
@@ -149,7 +149,7 @@ class BoundRandomized(MeasuredKernel[BasisRequest]):
 
     def _embed(self, rows: np.ndarray) -> Embedding:
         description = f"The {self.features.n_features:,} features of each of {len(rows):,} rows"
-        require_memory(len(rows) * self.row_bytes, description, _REMEDY)
+        require_memory(len(rows) * self.row_bytes, description, _MEMORY_ADVICE)
         embedding = self.executor.embed_rows(self.request, rows)
         vectors, purities = np.empty((len(rows), self.features.n_features)), np.empty(len(rows))
         for block, records in self.executor.run_bases(self.request, embedding):

@@ -6,6 +6,7 @@ from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC, SVR, NuSVC
 from sklearn.utils.estimator_checks import check_estimator
 from support import LineDevice, ry_kernel, ry_map
@@ -21,6 +22,7 @@ from qklab import (
     RandomizedKernel,
     VariableSubsampling,
     dry_run,
+    iqp_map,
     target_alignment,
 )
 from qklab.storage.ledger import BudgetError
@@ -273,3 +275,28 @@ def test_fit_bagged_svm_matches_single_svm(ensemble_class, svm_class, targets, t
     ensemble = ensemble_class(svm_class(kernel=FidelityKernel(ry_map)), 5, random_state=0)
     trainer = KernelTrainer(ensemble, max_iter=30, random_state=0).fit(X, targets)
     assert trainer.score(X_TEST, test_targets) > 0.93
+
+
+def test_fit_semi_supervised_estimator_ignores_unlabeled_rows():
+    kernel, labels = FidelityKernel(ry_map), np.where(np.arange(80) < 30, y, -1)
+    trainer = KernelTrainer(LabelSpreading(kernel=kernel), max_iter=3).fit(X, labels)
+    expected = KernelTrainer(SVC(kernel=kernel), max_iter=3).fit(X[:30], y[:30])
+    np.testing.assert_allclose(trainer.kernel_.scale, expected.kernel_.scale)
+
+
+@pytest.mark.parametrize("kernel_class", [FidelityKernel, ProjectedKernel])
+@pytest.mark.parametrize("n_qubits", range(13, 19))
+def test_fit_runs_on_both_sides_of_the_statevector_limit(kernel_class, n_qubits, monkeypatch):
+    monkeypatch.setenv("QKLAB_MEMORY_GIB", str(2**-8))  # 16 states of 14 qubits
+    rows = np.random.default_rng(0).normal(size=(8, n_qubits)) / 30
+    trainer = build_trainer(kernel_class(iqp_map(n_qubits, 3)), max_iter=1)
+    assert -1 < trainer.fit(rows, np.arange(8) % 2).loss_curve_[0] < 0
+
+
+def test_fit_wide_product_circuit_takes_exact_gradient():
+    rows = np.random.default_rng(0).normal(size=(30, 40))
+    labels = rows[:, 0] > 0
+    trainer = build_trainer(FidelityKernel(ry_map, scale=0.2), max_iter=10).fit(rows, labels)
+    initial = -target_alignment(ry_kernel(0.2 * rows, 0.2 * rows), labels)
+    assert trainer.loss_curve_[0] == pytest.approx(initial)  # SPSA reports a mean of two points
+    assert np.argmax(trainer.kernel_.scale) == 0

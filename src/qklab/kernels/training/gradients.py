@@ -1,5 +1,6 @@
 """The exact gradient of a loss by a kernel's weights and per-column scales."""
 
+import math
 from collections.abc import Callable
 from functools import singledispatch
 from typing import Any
@@ -9,14 +10,14 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from qklab.kernels.base import Kernel
-from qklab.kernels.bound import BoundKernel, MeasuredKernel
+from qklab.kernels.bound import BoundKernel
 from qklab.kernels.encoding import Encoding
 from qklab.kernels.fidelity import BoundFidelity
 from qklab.kernels.projected import BoundProjected
 from qklab.kernels.training.losses import Loss, resolve_loss
-from qklab.simulation.base import Pullback, Simulator
-from qklab.simulation.registry import select_simulator
-from qklab.utils.context import is_dry_run
+from qklab.simulation.base import Job, Pullback
+from qklab.simulation.registry import select_adjoint_simulator
+from qklab.utils.context import has_placeholders
 from qklab.utils.memory import require_memory
 from qklab.utils.threads import limit_blas_threads, multiply_arrays
 
@@ -35,7 +36,8 @@ def compute_loss_gradient(
     Parameters
     ----------
     kernel : FidelityKernel or ProjectedKernel
-        Exact, and on statevectors. `KernelTrainer` takes all other kernels too.
+        Exact. Beyond a statevector, only a product circuit or a shallow chain.
+        `KernelTrainer` takes all other kernels too.
     X : array of shape (row, column)
     y : array of shape (row,)
         Class labels; for "alignment" also real targets; for "mmd" each row's domain.
@@ -68,8 +70,9 @@ def compute_loss_gradient(
     bound, rows, _ = kernel._bind_call(X, None)
     if (differentiate := get_differentiator(bound)) is None:
         raise ValueError(
-            "The exact gradient needs a FidelityKernel or a ProjectedKernel on statevectors, with "
-            "shots=None and backend=None. KernelTrainer trains any other kernel by SPSA."
+            "The exact gradient needs a FidelityKernel or a ProjectedKernel with shots=None and "
+            "backend=None, on statevectors or a shallow chain under simulator='auto'. "
+            "KernelTrainer trains any other kernel by SPSA."
         )
     labels = None if y is None else np.asarray(y)
     return differentiate_loss(differentiate, bound.encoding, rows, labels, loss_function)
@@ -107,33 +110,29 @@ def get_differentiator(kernel: BoundKernel) -> Differentiator | None:
 
 
 @get_differentiator.register
-def _get_fidelity_differentiator(kernel: BoundFidelity) -> Differentiator | None:
-    if (simulator := _get_adjoint_simulator(kernel)) is None:
-        return None
+def _get_adjoint_differentiator(kernel: BoundFidelity | BoundProjected) -> Differentiator | None:
+    circuit, is_fidelity = kernel.request.feature_map, isinstance(kernel, BoundFidelity)
+
+    def select_simulator(row_count: int) -> Any:
+        rows = np.empty((0, circuit.circuit.num_parameters))
+        job = Job(circuit, rows, row_count, is_fidelity * math.comb(row_count, 2))
+        return select_adjoint_simulator(kernel.settings.simulator, job)
 
     def differentiate(rows: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        if _record_circuits(kernel, len(rows) * (len(rows) - 1) // 2):
+        circuit_count = math.comb(len(rows), 2) if is_fidelity else 3 * len(rows)
+        kernel.executor.plan_request(kernel.request, circuit_count, lambda: np.empty((0, 0)))
+        if has_placeholders():
             return np.eye(len(rows)), lambda _: np.zeros_like(rows)
-        return simulator.differentiate_overlaps(kernel.request.feature_map, rows)
-
-    return differentiate
-
-
-@get_differentiator.register
-def _get_projected_differentiator(kernel: BoundProjected) -> Differentiator | None:
-    if (simulator := _get_adjoint_simulator(kernel)) is None:
-        return None
-
-    def differentiate(rows: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        if _record_circuits(kernel, 3 * len(rows)):
-            return np.eye(len(rows)), lambda _: np.zeros_like(rows)
-        vectors, pull_back = simulator.differentiate_bloch_vectors(kernel.request.feature_map, rows)
+        simulator = select_simulator(len(rows))
+        if isinstance(kernel, BoundFidelity):
+            return simulator.differentiate_overlaps(circuit, rows)
+        vectors, pull_back = simulator.differentiate_bloch_vectors(circuit, rows)
         matrix, pull_back_gaussian = differentiate_gaussian(
             vectors.reshape(len(rows), -1), kernel.gamma
         )
         return matrix, lambda G: pull_back(pull_back_gaussian(G).reshape(vectors.shape))
 
-    return differentiate
+    return differentiate if kernel.settings.shots is None and select_simulator(2) else None
 
 
 def differentiate_gaussian(features: np.ndarray, gamma: float) -> tuple[np.ndarray, Pullback]:
@@ -146,17 +145,3 @@ def differentiate_gaussian(features: np.ndarray, gamma: float) -> tuple[np.ndarr
         return 4 * gamma * (sums - products.sum(axis=1)[:, None] * features)
 
     return matrix, pull_back
-
-
-def _get_adjoint_simulator(kernel: MeasuredKernel) -> Simulator | None:
-    settings, circuit = kernel.settings, kernel.request.feature_map
-    if settings.shots is not None:
-        return None
-    simulator = select_simulator(settings.simulator, circuit, settings.expected_row_count)
-    return simulator if simulator.has_adjoint else None
-
-
-def _record_circuits(kernel: MeasuredKernel, circuit_count: int) -> bool:
-    """Record the cost of the matrix. Return whether this is a dry run, which computes nothing."""
-    kernel.executor.plan_request(kernel.request, circuit_count, lambda: np.empty((0, 0)))
-    return is_dry_run()

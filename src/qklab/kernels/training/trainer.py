@@ -10,6 +10,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_outlier_detector, is_regressor
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.semi_supervised import LabelPropagation, LabelSpreading, SelfTrainingClassifier
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
@@ -235,6 +236,8 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
             return X, None
         if domains is not None:
             X, y = X[domains > 0], np.array(y[domains > 0].tolist())
+        if isinstance(self.estimator, LabelPropagation | LabelSpreading | SelfTrainingClassifier):
+            X, y = X[y != -1], y[y != -1]  # −1 marks a row with no label
         check_array(y, dtype=None, ensure_2d=False, input_name="y")
         if is_regressor(self.estimator):
             return X, check_array(y, dtype=float, ensure_2d=False, input_name="y")
