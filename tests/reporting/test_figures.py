@@ -73,7 +73,7 @@ def test_results_without_sweeps_have_no_sweep_figures(study, draw):
     assert {"bandwidth", "shots"} <= draw("14_figures", "shots").keys()
     for name in ("anomaly/sweeps", "anomaly/sweep_summary"):
         study.change(name, lambda rows: rows[:0])
-    assert draw("14_figures", "shots", "concentration") == {}
+    assert draw("14_figures", "shots", "concentration").keys() == {"device_needs"}
 
 
 def test_sweep_of_text_values_has_a_figure(study, draw):

@@ -60,16 +60,13 @@ class StudyResults:
 
     def read_diagnostics(self) -> pd.DataFrame:
         """Return `diagnostics.csv`, for each method's most often selected candidate."""
-        rows, runs, keys = (
-            self.read("diagnostics"),
-            self.read("runs"),
-            ["dataset", "method", "candidate"],
-        )
+        rows, runs = self.read("diagnostics"), self.read("runs")
         if "candidate" not in rows:
             return rows
+        keys, types = ["dataset", "method", "candidate"], {"candidate": object}
         runs = runs.assign(method=runs.get("kernel", runs["method"]))
-        counts = runs[keys].fillna("").value_counts().reset_index()
-        return rows.fillna({"candidate": ""}).merge(counts.drop_duplicates(keys[:2])[keys])
+        counts = runs[keys].value_counts(dropna=False).reset_index().astype(types)
+        return rows.astype(types).merge(counts.drop_duplicates(keys[:2])[keys])
 
 
 def remove_files(paths: Iterable[Path], kept_stems: Iterable[str]) -> None:
