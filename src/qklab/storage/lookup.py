@@ -113,7 +113,7 @@ def _compute_block(
     started = time.perf_counter()
     values = compute(*indices)
     seconds = time.perf_counter() - started
-    arrays = encode_values(values, len(ids) == 2 and np.array_equal(*ids.values()))
+    arrays = encode_values(values, "left" in ids and np.array_equal(ids["left"], ids["right"]))
     digest = hashlib.sha256(b"|".join(axis.tobytes() for axis in ids.values())).hexdigest()[:32]
     store.write(collection, f"{_CODE_VERSION}-{digest}", ids | arrays | {"seconds": seconds})
     return values

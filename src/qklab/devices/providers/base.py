@@ -126,7 +126,8 @@ class Provider(ABC):
     def read_counts(self, job: Any, run_count: int) -> list[Histogram]:
         """Wait for the job, and return each run's counts, which are empty if it has no result."""
         result = self.wait_for_result(job)
-        names = [(getattr(entry, "header", None) or {}).get("name") for entry in result.results]
+        headers = [getattr(entry, "header", None) or {} for entry in result.results]
+        names = [str(header.get("name")) for header in headers]
         run_names = [f"{_RUN_PREFIX}{run}" for run in range(run_count)]
         if not set(names).intersection(run_names):  # only the order identifies them
             names = run_names if len(names) == run_count else []

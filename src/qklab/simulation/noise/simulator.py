@@ -47,6 +47,5 @@ class DensityMatrixSimulator(Simulator):
         return 2 * total - 1 if self.test == "swap" else total
 
     def compute_probabilities(self, states: np.ndarray, bases: np.ndarray) -> np.ndarray:
-        return sum(model.compute_probabilities(states, bases) for model in self.models) / len(
-            self.models
-        )
+        records = (model.compute_probabilities(states, bases) for model in self.models)
+        return sum(records, np.zeros(())) / len(self.models)
