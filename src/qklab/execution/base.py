@@ -123,8 +123,8 @@ class Executor(ABC):
         shots = self.settings.shots or 0
         if self.settings.device is None:
             record_cost(Cost(circuit_count, circuit_count * shots))
-        elif circuit_count:
-            record_cost(self.get_transpiled(request).plan_runs(shots).estimate_cost(circuit_count))
+        else:
+            record_cost(self.get_transpiled(request).estimate_cost(circuit_count, shots))
 
 
 def partition_records(request: BasisRequest, row_count: int) -> list[slice]:
