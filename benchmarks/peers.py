@@ -1,9 +1,9 @@
 """The best ways of running the feature maps on Aer, PennyLane and qiskit-machine-learning."""
 
 import numpy as np
-import pennylane as qml
-from feature_maps import build_plain_circuit, iterate_gates
-from qiskit import generate_preset_pass_manager, transpile
+from feature_maps import build_plain_circuit, compute_gram_matrix
+from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
+from qiskit.circuit import Parameter
 from qiskit_aer import AerSimulator
 from qiskit_aer.primitives import SamplerV2
 from qiskit_machine_learning.kernels import FidelityQuantumKernel, FidelityStatevectorKernel
@@ -14,30 +14,38 @@ from qklab.circuits.overlap import build_overlap_test
 SHOTS = 1000
 
 
-def build_aer_simulation(name, n_qubits):
-    circuit, simulator = build_plain_circuit(name, n_qubits), AerSimulator(method="statevector")
+def build_aer(n_qubits, gates, angles):
+    circuit, binding = QuantumCircuit(n_qubits), {}
+    for (name, qubits), values in zip(gates, angles.T.tolist(), strict=True):
+        parameters = [Parameter(f"p{len(binding)}")] if name.startswith("r") else []
+        binding |= dict.fromkeys(parameters, values)
+        getattr(circuit, name)(*parameters, *qubits)
     circuit.save_statevector()
+    simulator = AerSimulator(
+        method="statevector", runtime_parameter_bind_enable=True, max_parallel_experiments=0
+    )
 
-    def compute_states(X):
-        binds = [dict(zip(circuit.parameters, X.T.tolist(), strict=True))]
-        options = {"runtime_parameter_bind_enable": True, "max_parallel_experiments": 0}
-        result = simulator.run(circuit, parameter_binds=binds, shots=1, **options).result()
-        return np.array([result.data(row)["statevector"].data for row in range(len(X))])
+    def compute_matrix():
+        result = simulator.run(circuit, parameter_binds=[binding], shots=1).result()
+        states = [result.data(row)["statevector"].data for row in range(len(angles))]
+        return compute_gram_matrix(np.array(states))
 
-    return compute_states
+    return compute_matrix
 
 
-def build_pennylane_simulation(name, n_qubits, device):
-    operations = {"h": qml.Hadamard, "cx": qml.CNOT, "ry": qml.RY, "rz": qml.RZ, "rzz": qml.IsingZZ}
+def build_lightning(n_qubits, gates, angles):
+    import pennylane as qml
 
-    @qml.qnode(qml.device(device, wires=n_qubits), diff_method=None)
-    def compute_states(X):
-        for gate, qubits, angle in iterate_gates(name, X.T):
-            wires = [n_qubits - 1 - qubit for qubit in qubits]
-            operations[gate](*([] if angle is None else [angle]), wires=wires)
+    names = {"h": "Hadamard", "cx": "CNOT", "rxx": "IsingXX", "ryy": "IsingYY", "rzz": "IsingZZ"}
+
+    @qml.qnode(qml.device("lightning.qubit", wires=n_qubits), diff_method=None)
+    def compute_states():
+        for (name, qubits), values in zip(gates, angles.T, strict=True):
+            operation = getattr(qml, names.get(name, name.upper()))
+            operation(*[values] * name.startswith("r"), wires=[n_qubits - 1 - q for q in qubits])
         return qml.state()
 
-    return compute_states
+    return lambda: compute_gram_matrix(compute_states())
 
 
 def build_statevector_kernel(name, n_qubits, shots=None):

@@ -11,8 +11,15 @@ from pathlib import Path
 from harness import run_case
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-HEADER = ["Feature", "Size", "qklab", "Fastest peer", "Speed-up", "Target", "Other peers"]
-MODULES = ("kernel_cases", "mps_cases", "training_cases", "model_cases", "command_cases")
+HEADER = ["Feature", "Size", "qklab", "Fastest peer", "Target", "Other peers", "Our fastest"]
+MODULES = (
+    "kernel_cases",
+    "mps_cases",
+    "training_cases",
+    "model_cases",
+    "search_cases",
+    "command_cases",
+)
 TABLE = re.compile(r"(?m)(^\| Feature \|.*\n(?:\|.*\n)+)")
 
 

@@ -1,80 +1,50 @@
-"""The exact kernel and its gradient against JAX, and training against other libraries."""
+"""The gradient against JAX, and training against other libraries."""
 
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 import training_peers
-from feature_maps import LAYER_COUNTS, build_user_circuit, compute_gram_matrix
-from harness import Case, ExternalSetup, bind_setup, draw_rows, format_shape
-from qiskit.circuit import ParameterVector, QuantumCircuit
+from feature_maps import build_user_circuit, compute_gram_matrix
+from harness import Case, ExternalSetup, format_shape
+from kernel_cases import draw_problem, set_up_jax
 from qiskit.quantum_info import Statevector
+from qklab.study.experiments.training.covariant import draw_cosets
 from sklearn.svm import SVC
 
 from qklab import FidelityKernel, KernelTrainer, compute_loss_gradient
 from qklab.kernels.training.losses import compute_svc_loss
-from qklab.study.experiments.training.covariant import draw_cosets
 
-MAX_GRADIENT_COST = 5  # in kernel matrices
-
-
-def build_trainable_kernel(weights):
-    """The RY-RZ-CX map with a weight added to each angle; `weights` is (layer, 2, qubit)."""
-    n_qubits = weights.shape[2]
-    circuit, x = QuantumCircuit(n_qubits), ParameterVector("x", n_qubits)
-    offsets = iter(ParameterVector("w", weights.size))
-    for _ in weights:
-        for gate, shift in ((circuit.ry, 0), (circuit.rz, 1)):
-            for qubit in range(n_qubits):
-                gate(x[qubit - shift] + next(offsets), qubit)
-        for qubit in range(n_qubits - 1):
-            circuit.cx(qubit, qubit + 1)
-    return FidelityKernel(circuit, weights={"w": weights})
+GRADIENT_CASES = [
+    ("RY-RZ-CX", 100, 13),
+    ("Heisenberg", 100, 11),
+    ("dense", 60, 14),
+    ("chain", 30, 16),
+]
 
 
-def draw_problem(row_count, n_qubits, layer_count=LAYER_COUNTS["RY-RZ-CX"]):
-    X = draw_rows(row_count, n_qubits)
-    return X, 1.0 * (X[:, 0] > 0), np.random.default_rng(0).normal(size=(layer_count, 2, n_qubits))
-
-
-def set_up_gradient(X, y, weights):
-    kernel = build_trainable_kernel(weights)
+def set_up_gradient(name, X, y, simulator):
+    kernel = FidelityKernel(build_user_circuit(name, X.shape[1]), simulator=simulator)
 
     def compute_gradient():
         value, gradient = compute_loss_gradient(kernel, X, y)
-        return np.concatenate([[value], gradient["weights"]["w"].ravel(), gradient["scale"]])
+        return np.append(value, gradient["scale"])
 
     return compute_gradient
 
 
-def set_up_jax(function_name, *arguments):
-    return getattr(import_module("jax_peer"), function_name)(*arguments)
-
-
-def generate_jax_cases():
-    for name, X in (
-        ("RY-RZ-CX", draw_rows(200, 6)),
-        ("IQP", draw_rows(200, 4)),
-        ("RY-RZ-CX", draw_rows(200, 10)),
-    ):
-        ours = bind_setup(FidelityKernel, X, build_user_circuit(name, X.shape[1]))
-        peers = {"JAX": partial(set_up_jax, "set_up_matrix", name, X)}
-        ratio = 3 if X.shape[1] < 10 else 10
-        label = f"Exact kernel, {name}"
-        yield Case(label, format_shape(X), ours, peers, ratio, repeats_slow_calls=True)
-    for shape, ratio in (((200, 6), 2), ((200, 10), 10), ((100, 13), 10)):
-        problem = draw_problem(*shape)
-        ours = partial(set_up_gradient, *problem)
-        peers = {"JAX": partial(set_up_jax, "set_up_gradient", *problem)}
-        size = format_shape(problem[0])
-        yield Case("Loss and gradient", size, ours, peers, ratio, repeats_slow_calls=True)
-
-
-def generate_weight_cases():
-    for X, y, weights in (draw_problem(200, 5, 1), draw_problem(200, 10, 15)):
-        label, ours = f"Gradient, {weights.size} weights", partial(set_up_gradient, X, y, weights)
-        peers = {"our matrix": bind_setup(build_trainable_kernel, X, weights)}
-        yield Case(label, format_shape(X), ours, peers, 1 / MAX_GRADIENT_COST, tolerance=None)
+def generate_gradient_cases():
+    for name, row_count, n_qubits in GRADIENT_CASES:
+        X = draw_problem(name, row_count, n_qubits)[1]
+        problem = name, X, 1.0 * (X[:, 0] > 0)
+        yield Case(
+            f"Loss and gradient, `{name}`",
+            format_shape(X),
+            partial(set_up_gradient, *problem, "auto"),
+            {"JAX": partial(set_up_jax, "set_up_gradient", *problem)},
+            ratio=10,
+            simulators={"statevector": partial(set_up_gradient, *problem, "statevector")},
+            tolerance=1e-8,
+        )
 
 
 def compute_uncentered_alignment_loss(matrix, y):
@@ -111,16 +81,16 @@ def generate_trainer_cases():
         problem = X, y, initial, target
         peers = {
             f"QuantumKernelTrainer, {name}": partial(training_peers.set_up_qiskit, name, *problem)
-            for name in ("SPSA", "COBYLA")
+            for name in ("COBYLA",)
         }
         if label == "alignment":
             peers = {
                 f"sQUlearn, {name}": ExternalSetup("training_peers:set_up_squlearn", name, *problem)
-                for name in ("Adam", "LBFGSB")
+                for name in ("LBFGSB",)
             }
         ours = partial(set_up_training, kernel, X, y, loss, target)
         yield Case(f"Training to one {label} loss", "60 rows, 7 qubits", ours, peers, 100)
 
 
 def generate_cases():
-    yield from (*generate_jax_cases(), *generate_weight_cases(), *generate_trainer_cases())
+    yield from (*generate_gradient_cases(), *generate_trainer_cases())
