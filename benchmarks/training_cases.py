@@ -8,7 +8,6 @@ from feature_maps import build_user_circuit, compute_gram_matrix
 from harness import Case, ExternalSetup, format_shape
 from kernel_cases import draw_problem, set_up_jax
 from qiskit.quantum_info import Statevector
-from qklab.study.experiments.training.covariant import draw_cosets
 from sklearn.svm import SVC
 
 from qklab import FidelityKernel, KernelTrainer, compute_loss_gradient
@@ -63,9 +62,20 @@ def set_up_training(kernel, X, y, loss, target):
     return partial(training_peers.run_until_target, partial(trainer.fit, X, y))
 
 
+def draw_cosets(n_qubits, row_count):
+    """Return noisy rows that encode each class's rotation times a stabiliser of the line graph."""
+    rng, labels = np.random.default_rng(0), np.arange(row_count) % 2
+    x_offsets, z_offsets = rng.uniform(-np.pi / 4, np.pi / 4, (2, 2, n_qubits))[:, labels]
+    x_bits = rng.integers(2, size=(row_count, n_qubits))
+    z_bits = x_bits @ (np.eye(n_qubits, k=1) + np.eye(n_qubits, k=-1)) % 2
+    angles = np.pi * x_bits + (1 - 2 * z_bits) * x_offsets, np.pi * z_bits + z_offsets
+    rows = np.stack(angles, axis=-1).reshape(row_count, -1)
+    return rows + rng.normal(0, 0.1, rows.shape), labels
+
+
 def generate_trainer_cases():
     """Each trainer starts at θ = 0.1, and stops within 5% of the loss at θ = π/2."""
-    X, labels = draw_cosets(7, 60, 0.1, 0)
+    X, labels = draw_cosets(7, 60)
     y, initial, circuit = 2 * labels - 1, [0.1] * 7, training_peers.build_circuit(7)
     kernel = FidelityKernel(circuit, weights={"θ": initial})
     rows = np.hstack([X, np.full((len(X), 7), np.pi / 2)])

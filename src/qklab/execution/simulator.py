@@ -117,9 +117,7 @@ class SimulatorExecutor(Executor):
             return executor._load_records(request, rows, shape, compute, "expectations")
 
         job = Job(request.feature_map, rows.rows, len(rows), 0, request.sensitivity)
-        if self.settings.shots is not None:
-            # Simulators draw these shots differently, so the selection must ignore the batch.
-            job = job._replace(rows=rows.rows[:0], row_count=_SELF_PAIR_ROWS)
+        job = job._replace(is_sampled=self.settings.shots is not None)
         return self._run_job(job, len(rows) * math.prod(shape), run)
 
     def run_circuit(self, circuit: QuantumCircuit, values: np.ndarray | None = None) -> csr_array:

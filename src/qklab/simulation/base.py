@@ -27,7 +27,8 @@ class Job(NamedTuple):
     """The work for which `simulator="auto"` selects a simulator.
 
     `row_count` states are prepared; `rows` are their values, if known. Then `pair_count` overlaps
-    are computed or, if that is 0, all Bloch vectors. `sensitivity` is as in `prepare_states`.
+    are computed or, if that is 0, all Bloch vectors, from shots if `is_sampled`. `sensitivity` is
+    as in `prepare_states`.
     """
 
     circuit: KeyedCircuit
@@ -35,6 +36,7 @@ class Job(NamedTuple):
     row_count: int
     pair_count: int
     sensitivity: float = 2.0
+    is_sampled: bool = False
 
 
 class Simulator(ABC):

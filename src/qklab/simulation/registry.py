@@ -50,7 +50,8 @@ def rank_simulators(
         fallback = [(StatevectorSimulator(), seconds)] * (seconds < _MAX_FALLBACK_SECONDS)
         return [(default, math.inf), *fallback]
     ranking = [(default, seconds)]
-    for reference in SIMULATORS.values() if seconds > _MIN_SELECTION_SECONDS else ():
+    is_short = seconds < _MIN_SELECTION_SECONDS and not job.is_sampled
+    for reference in () if is_short else SIMULATORS.values():
         simulator_class = _import_class(reference)
         if needs_adjoint and not simulator_class.has_adjoint:
             continue

@@ -1,5 +1,7 @@
 """The time of a job on matrix product states, from constants measured on AVX2 cores."""
 
+from bisect import bisect
+
 import numpy as np
 
 from qklab.simulation.base import Job
@@ -37,7 +39,8 @@ def estimate_seconds(job: Job, program: Program, bonds: np.ndarray) -> float:
 def find_bond_limit(
     job: Job, program: Program, bonds: np.ndarray, max_seconds: float, limit: int
 ) -> int:
-    """Return a cap on `bonds`, at most `limit`, at which the job takes `max_seconds`; or 0."""
-    while limit and estimate_seconds(job, program, bonds.clip(max=limit)) > max_seconds:
-        limit = int(limit * 0.75)
-    return limit
+    """Return the largest cap on `bonds`, from 0 to `limit`, that keeps within `max_seconds`."""
+    caps = range(1, limit + 1)
+    return bisect(
+        caps, max_seconds, key=lambda c: estimate_seconds(job, program, bonds.clip(max=c))
+    )

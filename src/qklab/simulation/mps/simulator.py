@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +31,7 @@ EXACT_TOLERANCE = 1e-10
 # The bond dimension of a refused row that must have a state, and of one whose bound is then 1.
 _FALLBACK_BOND, _UNBOUNDED_BOND = 32, 4
 _WARNING_ERROR = 0.1
+_MIN_SAMPLING_QUBITS, _MAX_SAMPLING_BOND = 15, 32
 # Up to this width every state is within `DEFAULT_BOND_LIMIT`, and products have a higher one.
 _NARROW_QUBITS = 15
 # Without `max_bond_dimension`, callers size their blocks for this bond dimension.
@@ -86,10 +88,13 @@ class MPSSimulator(Simulator):
     def estimate_seconds(cls, job: Job, max_seconds: float) -> float:
         """Use the circuit's bound on the bonds if it is small, and else the largest row's."""
         circuit = job.circuit
+        if job.is_sampled:  # simulators draw these shots differently, so the batch must not decide
+            is_faster = get_cached(("mps sampling", circuit.key), partial(_samples_faster, circuit))
+            return 0.0 if is_faster else math.inf
         if costs.estimate_minimum(job) > max_seconds or (program := get_program(circuit)) is None:
             return math.inf
         bonds = _bound_bonds(circuit)
-        if bonds.max() > costs.MAX_UNPROBED_BOND and len(job.rows):
+        if bonds.max() > costs.MAX_UNPROBED_BOND:
             limit = costs.find_bond_limit(job, program, bonds, max_seconds, DEFAULT_BOND_LIMIT)
             row = job.rows[np.abs(job.rows).sum(axis=1).argmax()]
             with limit_blas_threads():
@@ -246,6 +251,16 @@ def _evolve_row(
         product_bond *= 2
         bonds, data, error, weight, flags = run(product_bond, abort_error)
     return MatrixProductState(bonds, data, error, weight) if len(data) else None
+
+
+def _samples_faster(circuit: KeyedCircuit) -> bool:
+    """Return whether shots of a row with generic values are faster than from a statevector."""
+    if circuit.n_qubits < _MIN_SAMPLING_QUBITS or get_program(circuit) is None:
+        return False
+    row = np.random.default_rng(0).uniform(0.1, 0.9, circuit.circuit.num_parameters)
+    with suppress(ValueError), limit_blas_threads():  # an angle may be undefined at that row
+        return _evolve_row(circuit, row, EXACT_TOLERANCE, _MAX_SAMPLING_BOND) is not None
+    return False
 
 
 def _bound_bonds(circuit: KeyedCircuit) -> np.ndarray:
