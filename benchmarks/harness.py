@@ -22,8 +22,8 @@ from tempfile import NamedTemporaryFile
 
 import numpy as np
 
-WARM_SECONDS = 0.3
-UNREPEATED_SECONDS = 1.5
+WARM_SECONDS = 0.5
+UNREPEATED_SECONDS = 2.0
 TIMEOUT_SECONDS = 900
 NO_LOSS_SECONDS = 0.01  # a call as short as this need only be as fast as its peers
 AUTO_RATIO = 1 / 1.5
@@ -103,8 +103,7 @@ def _time_calls(setup, timeout):
     call, times = setup(), []
     initial_peak, compiles = _get_peak_mebibytes(), "jax_peer" in sys.modules
     while not times or (
-        (times[0] < UNREPEATED_SECONDS or compiles)
-        and sum(times[1:]) < (UNREPEATED_SECONDS if len(times) < 3 else WARM_SECONDS)
+        (times[0] < UNREPEATED_SECONDS or compiles) and sum(times[1:]) < WARM_SECONDS
     ):
         answer = None
         # A repeated call must prepare its states again.

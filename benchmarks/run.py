@@ -8,7 +8,10 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from harness import run_case
+from feature_maps import build_user_circuit
+from harness import draw_rows, run_case
+
+from qklab import FidelityKernel, ProjectedKernel, compute_loss_gradient
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 HEADER = ["Feature", "Size", "qklab", "Fastest peer", "Target", "Other peers", "Our fastest"]
@@ -27,7 +30,17 @@ def format_row(cells):
     return f"| {' | '.join(cells)} |"
 
 
+def load_compiled_code():
+    """Compile or load the simulators once, for all the forks that time them."""
+    for n_qubits in (4, 30):
+        X, circuit = 0.1 * draw_rows(4, n_qubits), build_user_circuit("chain", n_qubits)
+        for kernel_class in (FidelityKernel, ProjectedKernel):
+            kernel_class(circuit)(X)
+            compute_loss_gradient(kernel_class(circuit), X, [0, 0, 1, 1])
+
+
 def main(patterns):
+    load_compiled_code()
     before, table, after = TABLE.split(PAGE.read_text("utf-8"), maxsplit=1)
     earlier_rows = {
         tuple(cell.strip() for cell in row.split("|")[1:3]): row for row in table.splitlines()

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -58,12 +58,10 @@ class SimulatorExecutor(Executor):
     def embed_rows(self, request: Request, rows: np.ndarray) -> Embedding:
         """Attach the states if they fit in a block and need no store or other simulator."""
         embedding = super().embed_rows(request, rows)
-        if not isinstance(request, PairRequest) or self.simulator.is_lazy:
-            return embedding
-        if (
-            len(rows) * self.simulator.get_state_bytes(request.feature_map)
-            > self.simulator.block_bytes
-        ):
+        simulator = self.simulator
+        byte_count = len(rows) * simulator.get_state_bytes(request.feature_map)
+        is_small = byte_count <= simulator.block_bytes and not simulator.is_lazy
+        if not (is_small and isinstance(request, PairRequest)):
             return embedding
         row_count = max(len(rows), self.settings.expected_row_count)
         pair_count = len(rows) * (row_count + 1) // 2
@@ -102,9 +100,7 @@ class SimulatorExecutor(Executor):
         blocks, shape = partition_records(request, len(rows)), request.record_shape
         self.plan_request(request, len(rows) * len(request.bases))
         job = Job(request.feature_map, rows.rows, len(rows), 0, request.sensitivity)
-        executor = self._copy_executor(
-            self.simulator, self._estimate_seconds(job), len(rows) * math.prod(shape)
-        )
+        (executor,) = self._list_executors(job, len(rows) * math.prod(shape), is_auto=False)
         for block in blocks:
             yield block, executor._load_records(request, rows[block], shape, self._compute_records)
 
@@ -147,45 +143,24 @@ class SimulatorExecutor(Executor):
         run_strided(draw_outcomes, 30 * counts.size, counts, ids, shots, self._shot_seed)
         return counts[:, 0]
 
-    def plan_request(
-        self,
-        request: Request,
-        circuit_count: int,
-        list_values: Callable[[], np.ndarray] | None = None,
-    ) -> bool:
-        shots = self.settings.shots or 0
-        if self.settings.device is None:
-            record_cost(Cost(circuit_count, circuit_count * shots))
-        else:
-            record_cost(self.get_transpiled(request).estimate_cost(circuit_count, shots))
-        return False
-
     @cached_property
     def _shot_seed(self) -> np.uint64:
         return np.uint64(derive_seed(self.settings.seed, "shots"))
 
-    def _estimate_seconds(self, job: Job) -> float:
-        """Return the time on statevectors if that decides on the store, and else infinity."""
-        if self.settings.store is None or self.settings.device or self._approximation_key:
-            return math.inf
-        return StatevectorSimulator.estimate_seconds(job, math.inf)
-
-    def _copy_executor(self, simulator: Simulator, seconds: float, value_count: int) -> Self:
-        """Return this executor on `simulator`, with its store only if that saves time."""
-        executor = copy.copy(self)
-        executor.simulator = simulator
-        limit = MIN_STORED_CALL_SECONDS + MIN_STORED_VALUE_SECONDS * value_count
-        if self.settings.store is not None and seconds * get_thread_count() < limit:
-            executor.settings = replace(self.settings, store=None)
-        return executor
-
-    def _list_executors(self, job: Job, value_count: int) -> list[Self]:
-        if self.settings.simulator != "auto" or self.settings.device is not None:
-            return [self._copy_executor(self.simulator, self._estimate_seconds(job), value_count)]
-        ranking = rank_simulators(job, self.simulator)
-        return [
-            self._copy_executor(simulator, seconds, value_count) for simulator, seconds in ranking
-        ]
+    def _list_executors(self, job: Job, value_count: int, is_auto: bool = True) -> list[Self]:
+        """Return a copy for each simulator to try, with the store only if that saves time."""
+        settings, ranking = self.settings, [(self.simulator, math.inf)]
+        if settings.device is None and is_auto and settings.simulator == "auto":
+            ranking = rank_simulators(job, self.simulator)
+        elif settings.device is None and settings.store and not self._approximation_key:
+            ranking = [(self.simulator, StatevectorSimulator.estimate_seconds(job, math.inf))]
+        executors = [copy.copy(self) for _ in ranking]
+        min_seconds = MIN_STORED_CALL_SECONDS + MIN_STORED_VALUE_SECONDS * value_count
+        for executor, (simulator, seconds) in zip(executors, ranking, strict=True):
+            executor.simulator = simulator
+            if settings.store and seconds * get_thread_count() < min_seconds:
+                executor.settings = replace(settings, store=None)
+        return executors
 
     def _run_job(self, job: Job, value_count: int, run: Callable[[Self], np.ndarray]) -> np.ndarray:
         """Return `run` of the fastest executor whose simulator refuses no row."""
@@ -209,13 +184,9 @@ class SimulatorExecutor(Executor):
             return
 
         def compute_errors(indices: np.ndarray) -> np.ndarray:
-            get_errors, blocks = (
-                self.simulator.get_state_errors,
-                self._partition_states(request, indices),
-            )
-            return np.concatenate(
-                [get_errors(self._get_states(request, rows[indices[b]])) for b in blocks]
-            )
+            missing = rows[indices]
+            states = (self._get_states(request, b) for b in self._partition_rows(request, missing))
+            return np.concatenate([*map(self.simulator.get_state_errors, states)])
 
         errors, collection = np.empty(len(rows)), self._get_collection(request, "records", "errors")
         load_cached_records(self.settings.store, collection, rows.ids, errors, compute_errors)
@@ -228,12 +199,15 @@ class SimulatorExecutor(Executor):
             details += (self._approximation_key, request.sensitivity)
         return f"{kind}/{compute_digest(circuit.key, shots, shots and settings.seed, *details)}"
 
-    def _partition_states(self, request: Request, rows: Sized, copy_count: int = 1) -> list[slice]:
+    def _partition_rows(
+        self, request: Request, rows: Embedding, copies: int = 1
+    ) -> list[Embedding]:
         """Split rows into blocks of states, with a row for each thread if memory allows."""
         simulator = self.simulator
-        row_bytes = copy_count * simulator.get_state_bytes(request.feature_map)
+        row_bytes = copies * simulator.get_state_bytes(request.feature_map)
         thread_bytes = min(simulator.working_bytes // 2, get_thread_count() * row_bytes)
-        return partition_rows(len(rows), row_bytes, max(simulator.block_bytes // 4, thread_bytes))
+        budget = max(simulator.block_bytes // 4, thread_bytes)
+        return [rows[block] for block in partition_rows(len(rows), row_bytes, budget)]
 
     def _load_matrix(
         self, request: PairRequest, left: Embedding, right: Embedding | None = None
@@ -338,8 +312,8 @@ class SimulatorExecutor(Executor):
             return simulator.sample_expectations(states, bases, block.ids, shots, self._shot_seed)
 
         bases, shots = request.bases, self.settings.shots
-        blocks = self._partition_states(request, rows, 1 if shots is None else 2 * len(bases))
-        return np.concatenate([compute_block(rows[block]) for block in blocks])
+        blocks = self._partition_rows(request, rows, 1 if shots is None else 2 * len(bases))
+        return np.concatenate([*map(compute_block, blocks)])
 
 
 def _assemble_tiles(

@@ -94,7 +94,7 @@ class MPSSimulator(Simulator):
         if costs.estimate_minimum(job) > max_seconds or (program := get_program(circuit)) is None:
             return math.inf
         bonds = _bound_bonds(circuit)
-        if bonds.max() > costs.MAX_UNPROBED_BOND:
+        if bonds.max() > costs.MAX_UNPROBED_BOND and len(job.rows):
             limit = costs.find_bond_limit(job, program, bonds, max_seconds, DEFAULT_BOND_LIMIT)
             row = job.rows[np.abs(job.rows).sum(axis=1).argmax()]
             with limit_blas_threads():
