@@ -160,7 +160,7 @@ class Figures(StudyResults):
         """Save `controls`, a figure of `read_controls` with a row for each method and data set."""
         if rows.empty:
             return
-        labels = rows[column].map(self.get_label) + ", " + rows["dataset"]
+        labels = rows[column].map(self.get_label) + ": " + rows["dataset"]
         rows = rows.assign(category=labels, against=rows["against"].map(get_title))
         grid = sns.FacetGrid(rows, col="against")
         grid.map_dataframe(self.plot_intervals, x="difference", y=column)

@@ -45,6 +45,8 @@ _BUILT_IN = {
     "linear": ("Linear", "#999999", "s"),
     "rbf_reduced": ("RBF, reduced columns", "#555555", "s"),
     "quantum": ("Quantum", "#0072B2", "o"),
+    "iqp": ("IQP", "#0072B2", "o"),
+    "separable": ("Separable", "#56B4E9", "s"),
 }
 _USER_COLORS = ["#EE3377", "#7B3FE4", "#66A61E", "#8C510A", "#F0B400", "#00B8C4", "#003F5C"]
 _USER_MARKERS = "<>hdH8"
@@ -60,6 +62,10 @@ _VARIANTS = {
     "pca": ("{} components", None),
     "unentangled": ("no entanglement", ":"),
     "surrogate": ("Gaussian surrogate", ":"),
+    "published": ("as published", None),
+    "documented": ("as documented", None),
+    "bandwidth": ("tuned bandwidth", None),
+    "scaled": ("scaled columns", None),
 }
 _VARIANT = re.compile(rf"_({'|'.join(_VARIANTS)})(\d*)(?=_|$)")
 DATASET_TITLES = {

@@ -60,6 +60,8 @@ class StudyResults:
 
     def read_diagnostics(self) -> pd.DataFrame:
         """Return `diagnostics.csv`, for each method's most often selected candidate."""
+        if not (self.directory / "diagnostics.csv").exists():
+            return pd.DataFrame(columns=["dataset", "method"])
         rows, runs = self.read("diagnostics"), self.read("runs")
         if "candidate" not in rows:
             return rows
