@@ -36,6 +36,17 @@ train:
   nu: 0.1
   combine: [mean, max]
 
+# Classification and regression. A data set is `{path: data/own/table.csv, label: COLUMN}`, or one
+# of scikit-learn's. A kernel without a `sweep` is tuned over three bandwidths and three values of C.
+supervised:
+  datasets:
+    breast_cancer: {bundled: breast_cancer, n_features: 6}
+    wine: {bundled: wine, n_features: 6}
+    diabetes: {bundled: diabetes, n_features: 6}
+  methods:
+    iqp: {model: inversion, reps: 2}
+    rbf: {model: rbf}
+
 # `enabled: false` in a study's section switches that study off.
 quick:
   anomaly:
@@ -78,6 +89,7 @@ quick:
     covariant: {qubits: 7, rows: 60}
     detection: {n_train: 300, n_features: 6}
     adaptation: {rows: 256, qubits: 6}
+  supervised: {seeds: 1, folds: 3, inner_folds: 3, train_fractions: [0.5], features: [2]}
 
 paper:
   anomaly:
@@ -123,3 +135,4 @@ paper:
     covariant: {qubits: 10, rows: 100}
     detection: {n_train: 500, n_features: 6}
     adaptation: {rows: 512, qubits: 6}
+  supervised: {seeds: 5, folds: 5, inner_folds: 3, train_fractions: [0.15, 0.3, 0.6], features: [2, 4, 8, 10]}

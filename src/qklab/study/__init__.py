@@ -27,7 +27,9 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "list_runnable",
             "measure_cost",
         ],
-        "metrics": ["compute_score"],
+        "folds": ["Fold", "SupervisedTable", "load_folds"],
+"predictors": ["build_candidates", "build_pipeline", "fits_fold", "get_inputs"],
+"metrics": ["compute_score", "get_metric"],
         "statistics": [
             "compare_methods",
             "compare_predictions",
@@ -37,6 +39,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         ],
         "tables": [
             "compare_with_controls",
+            "compute_curves",
+            "describe_candidate",
             "describe_entries",
             "expand_predictions",
             "score_detection",

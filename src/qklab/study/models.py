@@ -150,10 +150,12 @@ def _build_quantum_kernel(method: Method, arguments: dict[str, Any]) -> Any:
 def find_median_scale(method: Method, rows: np.ndarray) -> float:
     """Return the first input scale at which the exact kernel's median entry is below 1/e."""
     sample = rows[:: max(1, len(rows) // 32)]
-    exact = method.make_exact("unentangled" if method.derived == "unentangled" else None)
+    exact = method.make_exact()  # a derived control shares its circuit's scale
     for length in np.geomspace(0.05, 5, 25):
         scale = float(length / (np.sqrt(rows.var(axis=0).sum()) or 1))
-        if np.median(build_kernel(exact, rows, scale=scale, store=None)(sample)) < np.exp(-1):
+        with warnings.catch_warnings(action="ignore"):
+            matrix = build_kernel(exact, rows, scale=scale, store=None)(sample)
+        if np.median(matrix) < np.exp(-1):
             break
     return scale
 

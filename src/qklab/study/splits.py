@@ -116,7 +116,7 @@ class LabelledTable:
         (n_train, n_features), settings = self.clip_shape(n_train, n_features), self.settings
         train, test, validation = self._draw_indices(seed, n_train)
         scale, parts = scale or settings.scale, [self.rows[i] for i in (train, test, validation)]
-        parts = preprocess_rows(parts, n_features, scale, settings.preprocessor or "pca")
+        parts = preprocess_rows(parts, n_features, scale, settings.transformer or settings.preprocess or "pca")
         return Split(
             *(self.name, seed, parts[0], parts[1], self.labels[test]),
             indices=test - self.training_row_count * bool(settings.test_path),
@@ -204,9 +204,8 @@ def build_preprocessor(preprocess: Any, n_features: int | None = None) -> Pipeli
         "pca": [StandardScaler(), PCA(n_features, svd_solver="full")],
     }
     imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-    return make_pipeline(
-        imputer, *steps[preprocess] if preprocess in steps else [preprocess.load()()]
-    )
+    chosen = steps[preprocess] if preprocess in steps else [preprocess.load()()]
+    return make_pipeline(imputer, *chosen)
 
 
 def preprocess_rows(

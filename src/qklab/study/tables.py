@@ -56,6 +56,34 @@ def summarize_metrics(
     return table
 
 
+def compute_curves(predictions: pd.DataFrame) -> pd.DataFrame:
+    """Return each data set's and method's ROC and precision-recall curve, averaged over seeds.
+
+    At each `efficiency`, the fraction of positive rows that is flagged, `rejection` is the fraction
+    of the other rows that is not.
+    """
+    keys, steps, rows = ["dataset", "method"], np.arange(1, 21), []
+    for (*names, _), run in predictions.groupby([*keys, "seed"], sort=False, observed=True):
+        positive, other = (run["y_score"].to_numpy()[run["y_true"] == y] for y in (1, 0))
+        thresholds = np.sort(positive)[-steps * len(positive) // 20, None]
+        hits, false_alarms = ((scores >= thresholds).sum(axis=1) for scores in (positive, other))
+        rates = steps / 20, 1 - false_alarms / len(other), hits / (hits + false_alarms)
+        rows += [(*names, *point) for point in zip(*rates, strict=True)]
+    table = pd.DataFrame(rows, columns=[*keys, "efficiency", "rejection", "precision"])
+    return table.groupby([*keys, "efficiency"], sort=False, as_index=False).mean()
+
+
+def describe_candidate(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a sweep's `candidate` as text, and the `setting` and `value` to plot it against."""
+    varied = {name: value for name, value in values.items() if name != "C"}
+    numbers = [value for value in varied.values() if type(value) in (int, float)]
+    return {
+        "setting": ", ".join(varied),
+        "candidate": ", ".join(f"{name}={value}" for name, value in values.items()),
+        "value": numbers[0] if len(numbers) == len(varied) == 1 else np.nan,
+    }
+
+
 def describe_entries(
     entries: Iterable[Entry], notes: Mapping[str, str] | None = None
 ) -> pd.DataFrame:

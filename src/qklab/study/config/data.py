@@ -1,6 +1,6 @@
 """The keys with which a labelled table states its protocol."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
@@ -22,9 +22,9 @@ class DataSection(Section):
     _transformer: Reference | None = PrivateAttr(None)
 
     @property
-    def preprocessor(self) -> Any:
-        """The name of a built-in preprocessing, or a reference to a transformer."""
-        return self._transformer or self.preprocess
+    def transformer(self) -> Reference | None:
+        """What `preprocess` names, unless it is built in."""
+        return self._transformer
 
     def check_metric(self, *tasks: str) -> None:
         with attribute_errors("metric"):

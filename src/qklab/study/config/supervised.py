@@ -1,9 +1,11 @@
 """The supervised study's sections of `params.yaml`."""
 
 import inspect
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+import numpy as np
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from qklab.study.config.data import DataSection
 from qklab.study.config.method import KERNEL_KEYS, Method, create_estimator
@@ -33,6 +35,7 @@ class Dataset(DataSection):
     bundled: Literal["breast_cancer", "diabetes", "digits", "iris", "wine"] | None = None
     label: str = "target"
     task: Literal["classification", "regression"] | None = None
+    positive: str | int | bool | None = None
     n_features: Count | None = None
     max_rows: Annotated[int, Field(ge=20, le=MAX_TRAINING_ROWS)] | None = None
     margin: Positive | None = None
@@ -61,6 +64,16 @@ class Predictor(Method):
     estimator: str | None = None
     estimator_arguments: dict[str, Any] = Field(default_factory=dict)
     matrix: OwnFile | None = None
+    _matrix: np.ndarray | None = PrivateAttr(None)
+
+    @property
+    def gram_matrix(self) -> np.ndarray:
+        """The content of the file `matrix`."""
+        assert self._matrix is not None
+        return self._matrix
+
+    def get_run_key(self) -> tuple:
+        return *super().get_run_key(), self._matrix
 
     def add_default_sweep(self) -> Self:
         """Give a kernel method that has no sweep the default one, over what it leaves open."""
@@ -102,8 +115,11 @@ class Predictor(Method):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.model == "precomputed" and self.matrix is None:
-            raise SettingError("matrix", "missing; name a .npy or .csv file in data/own/")
+        if self.model == "precomputed":
+            with attribute_errors("matrix"):
+                if self.matrix is None:
+                    raise ValueError("missing; name a .npy or .csv file in data/own/")
+                self._matrix = _read_matrix(self.context["root"] / self.matrix)
         if self.estimator:
             with attribute_errors("estimator"):
                 if "kernel" not in self.create_kernel_estimator("classification").get_params():
@@ -112,6 +128,16 @@ class Predictor(Method):
     def _check_estimator(self, estimator: Any) -> None:
         if not all(hasattr(estimator, name) for name in ("predict", "__sklearn_tags__")):
             raise ValueError(f"{self.model} is not a scikit-learn estimator with predict")
+
+
+def _read_matrix(path: Path) -> np.ndarray:
+    if path.suffix == ".npy":
+        matrix = np.load(path).astype(float)
+    else:
+        matrix = np.loadtxt(path, delimiter=",", encoding="utf-8-sig")
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not np.isfinite(matrix).all():
+        raise ValueError(f"{path.name} has the shape {matrix.shape}, not a square of finite numbers")
+    return (matrix + matrix.T) / 2
 
 
 class SupervisedSection(Section):
