@@ -45,7 +45,7 @@ constraints: | $(OWN_UV)
 
 .venv/installed: REQUIREMENTS := --constraint constraints.txt --editable ".[dev]"
 .venv-bench/installed: REQUIREMENTS := --constraint constraints.txt --editable ".[bench]"
-# Qulacs, which sQUlearn requires, has no build for a later Python.
+# Qulacs has no build for a later Python, and qsim does not resolve beside our pins.
 .venv-qulacs/installed: PYTHON_VERSION := 3.13
 .venv-qulacs/installed: REQUIREMENTS := --group qulacs
 

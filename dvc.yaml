@@ -149,6 +149,9 @@ stages:
            *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/adaptation/runs.csv: *uncached
+      - results/${profile}/adaptation/summary.csv: *uncached
+      - results/${profile}/adaptation/controls.csv: *uncached
+      - results/${profile}/adaptation/diagnostics.csv: *uncached
       - results/${profile}/adaptation/methods.csv: *uncached
       - results/${profile}/adaptation/kernels.csv: *uncached
       - results/${profile}/adaptation/comparisons.csv: *uncached
@@ -171,6 +174,9 @@ stages:
       - data/inputs/21_adaptation_figures.py
       - params.yaml
       - results/${profile}/adaptation/runs.csv
+      - results/${profile}/adaptation/summary.csv
+      - results/${profile}/adaptation/controls.csv
+      - results/${profile}/adaptation/diagnostics.csv
       - results/${profile}/adaptation/methods.csv
       - results/${profile}/adaptation/kernels.csv
       - results/${profile}/adaptation/comparisons.csv
@@ -235,11 +241,114 @@ stages:
            *kernels, *anomaly, *adaptation, *tabular, *data, *study]
     outs:
       - results/${profile}/training/runs.csv: *uncached
+      - results/${profile}/training/summary.csv: *uncached
+      - results/${profile}/training/controls.csv: *uncached
+      - results/${profile}/training/diagnostics.csv: *uncached
       - results/${profile}/training/comparisons.csv: *uncached
       - results/${profile}/training/curves.csv: *uncached
       - results/${profile}/training/parameters.csv: *uncached
       - results/${profile}/training/predictions.parquet: *uncached
       - results/${profile}/training/provenance.json: *uncached
+
+  supervised_prepare:
+    cmd: qklab papermill notebooks/60_supervised_prepare.ipynb
+    deps: [data/inputs/60_supervised_prepare.py, data/inputs/supervised.json, *own,
+           *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
+    outs:
+      - data/folds/${profile}
+      - results/${profile}/supervised/datasets.csv: *uncached
+
+  supervised_kernels:
+    cmd: qklab papermill notebooks/61_supervised_kernels.ipynb
+    deps: [data/inputs/61_supervised_kernels.py, data/inputs/supervised.json,
+           "data/folds/${profile}",
+           *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
+    outs:
+      - data/kernels/${profile}/supervised: {persist: true}
+      - results/${profile}/supervised/diagnostics.csv: *uncached
+
+  supervised_train:
+    cmd: qklab papermill notebooks/62_supervised_train.ipynb
+    deps: [data/inputs/62_supervised_train.py, data/inputs/supervised.json, *own,
+           "data/folds/${profile}",
+           *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
+    outs:
+      - data/searches/${profile}: {persist: true}
+      - results/${profile}/supervised/methods.csv: *uncached
+      - results/${profile}/supervised/geometry.csv: *uncached
+      - results/${profile}/supervised/timings.csv: *uncached
+
+  supervised:
+    cmd: qklab papermill notebooks/63_supervised.ipynb
+    deps: [data/inputs/63_supervised.py, data/inputs/supervised.json,
+           "data/searches/${profile}", "results/${profile}/supervised/methods.csv",
+           *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
+    outs:
+      - results/${profile}/supervised/runs.csv: *uncached
+      - results/${profile}/supervised/scores.csv: *uncached
+      - results/${profile}/supervised/comparisons.csv: *uncached
+      - results/${profile}/supervised/controls.csv: *uncached
+      - results/${profile}/supervised/checks.csv: *uncached
+      - results/${profile}/supervised/learning.csv: *uncached
+      - results/${profile}/supervised/qubits.csv: *uncached
+      - results/${profile}/supervised/sweeps.csv: *uncached
+      - results/${profile}/supervised/curves.csv: *uncached
+      - results/${profile}/supervised/predictions.parquet: *uncached
+      - results/${profile}/supervised/provenance.json: *uncached
+    metrics:
+      - results/${profile}/supervised/metrics.json: *uncached
+
+  supervised_figures:
+    cmd: qklab papermill notebooks/64_supervised_figures.ipynb
+    deps:
+      - data/inputs/64_supervised_figures.py
+      - params.yaml
+      - results/${profile}/supervised/runs.csv
+      - results/${profile}/supervised/scores.csv
+      - results/${profile}/supervised/comparisons.csv
+      - results/${profile}/supervised/controls.csv
+      - results/${profile}/supervised/checks.csv
+      - results/${profile}/supervised/learning.csv
+      - results/${profile}/supervised/qubits.csv
+      - results/${profile}/supervised/sweeps.csv
+      - results/${profile}/supervised/curves.csv
+      - results/${profile}/supervised/methods.csv
+      - results/${profile}/supervised/diagnostics.csv
+      - results/${profile}/supervised/geometry.csv
+      - src/qklab
+    outs:
+      - results/${profile}/supervised/figures: *uncached
+
+  replay:
+    cmd: qklab papermill notebooks/65_replay.ipynb
+    deps: [data/inputs/65_replay.py, data/inputs/replay.json,
+           *methods, *root, *utils, *circuits, *storage, *devices, *simulation, *execution,
+           *kernels, *anomaly, *adaptation, *tabular, *data, *study]
+    outs:
+      - results/${profile}/replay/runs.csv: *uncached
+      - results/${profile}/replay/summary.csv: *uncached
+      - results/${profile}/replay/comparisons.csv: *uncached
+      - results/${profile}/replay/controls.csv: *uncached
+      - results/${profile}/replay/timings.csv: *uncached
+      - results/${profile}/replay/provenance.json: *uncached
+
+  replay_figures:
+    cmd: qklab papermill notebooks/66_replay_figures.ipynb
+    deps:
+      - data/inputs/66_replay_figures.py
+      - params.yaml
+      - results/${profile}/replay/runs.csv
+      - results/${profile}/replay/summary.csv
+      - results/${profile}/replay/comparisons.csv
+      - results/${profile}/replay/controls.csv
+      - results/${profile}/replay/timings.csv
+      - src/qklab
+    outs:
+      - results/${profile}/replay/figures: *uncached
 
   report:
     cmd: qklab papermill notebooks/50_report.ipynb --report
@@ -250,7 +359,12 @@ stages:
       - results/${profile}/adaptation
       - results/${profile}/noise
       - results/${profile}/benchmark
+      - results/${profile}/supervised
+      - results/${profile}/replay
       - results/${profile}/training/runs.csv
+      - results/${profile}/training/summary.csv
+      - results/${profile}/training/controls.csv
+      - results/${profile}/training/diagnostics.csv
       - results/${profile}/training/comparisons.csv
       - results/${profile}/training/curves.csv
       - results/${profile}/training/parameters.csv

@@ -90,6 +90,10 @@ quick:
     detection: {n_train: 300, n_features: 6}
     adaptation: {rows: 256, qubits: 6}
   supervised: {seeds: 1, folds: 3, inner_folds: 3, train_fractions: [0.5], features: [2]}
+  replay:
+    sets: {linearly_separable: [2], hidden_manifold: [3], two_curves: [4]}
+    max_projected_features: 2
+    skipped_methods: [projected_documented, projected_bandwidth, iqp_surrogate]
 
 paper:
   anomaly:
@@ -136,3 +140,13 @@ paper:
     detection: {n_train: 500, n_features: 6}
     adaptation: {rows: 512, qubits: 6}
   supervised: {seeds: 5, folds: 5, inner_folds: 3, train_fractions: [0.15, 0.3, 0.6], features: [2, 4, 8, 10]}
+  # A sample of the 114 sets; docs/replay.md has the time for all of them.
+  replay:
+    sets:
+      linearly_separable: [4, 8, 12, 14, 16]
+      hidden_manifold: [4, 8, 12, 14, 16]
+      two_curves: [4, 8, 12, 14, 16]
+      hidden_manifold_diff: [4, 10, 16]
+      hyperplanes_diff: [4, 10, 16]
+      two_curves_diff: [4, 10, 16]
+    max_projected_features: 12

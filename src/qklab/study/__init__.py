@@ -28,8 +28,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "measure_cost",
         ],
         "folds": ["Fold", "SupervisedTable", "load_folds"],
-"predictors": ["build_candidates", "build_pipeline", "fits_fold", "get_inputs"],
-"metrics": ["compute_score", "get_metric"],
+        "predictors": ["build_candidates", "build_pipeline", "fits_fold", "get_inputs"],
+        "metrics": ["compute_score", "get_metric"],
         "statistics": [
             "compare_methods",
             "compare_predictions",

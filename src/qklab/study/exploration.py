@@ -39,9 +39,9 @@ def run_stage(study: Study, stage: str) -> dict[str, Any]:
     (path,) = (word for word in stages[stage]["cmd"].split() if word.endswith(".ipynb"))
     variables: dict[str, Any] = {"__name__": "__main__", "display": lambda *_: None}
     with chdir(study.root), redirect_stdout(io.StringIO()), suppress(SystemExit):
-        for source, tags in read_code_cells(Path(path)):
+        for index, (source, tags) in enumerate(read_code_cells(Path(path)), 1):
             lines = [line for line in source.splitlines() if not line.startswith(("%", "!"))]
-            exec(compile("\n".join(lines), path, "exec"), variables)
+            exec(compile("\n".join(lines), f"<{path}, code cell {index}>", "exec"), variables)
             if "parameters" in tags:
                 variables["profile"] = study.profile
     return variables

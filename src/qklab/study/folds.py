@@ -52,7 +52,16 @@ class Fold:
 
     @property
     def keys(self) -> dict[str, Any]:
-        names = "dataset", "task", "metric", "seed", "fold", "train_fraction", "n_features", "central"
+        names = (
+            "dataset",
+            "task",
+            "metric",
+            "seed",
+            "fold",
+            "train_fraction",
+            "n_features",
+            "central",
+        )
         return {name: getattr(self, name) for name in names} | {"n_train": len(self.train)}
 
     @property
@@ -89,25 +98,31 @@ class SupervisedTable:
         if self.task == "classification":
             self._encode_classes()
         elif y.dtype.kind not in "if" or np.ptp(y) == 0:
-            raise self._build_error("task", f"regression needs labels that are varying numbers, not {y[:3]}")
+            raise self._build_error(
+                "task", f"regression needs labels that are varying numbers, not {y[:3]}"
+            )
         is_wide = dataset.n_features or X.shape[1] > _MAX_DEFAULT_FEATURES
         self.preprocess = dataset.preprocess or ("pca" if is_wide else "standardize")
         limit = dataset.n_features or _MAX_DEFAULT_FEATURES
         self.n_features = min(X.shape[1], limit) if self.preprocess == "pca" else X.shape[1]
 
     @classmethod
-    def read(cls, name: str, dataset: Dataset, settings: SupervisedSettings, root: Path) -> SupervisedTable:
+    def read(
+        cls, name: str, dataset: Dataset, settings: SupervisedSettings, root: Path
+    ) -> SupervisedTable:
         if dataset.bundled:
             X, y = getattr(datasets, f"load_{dataset.bundled}")(return_X_y=True)
             return cls(name, dataset, settings, X, y)
         data, count = read_tables(dataset, root / str(dataset.path), root)
         test_start = count if dataset.test_path else None
-        table = cls(name, dataset, settings, data.features.to_numpy(), data.labels, data.groups, test_start)
+        table = cls(
+            name, dataset, settings, data.features.to_numpy(), data.labels, data.groups, test_start
+        )
         table.unused = data.unused
         return table
 
     def draw_folds(self, seed: int, train_fraction: float = 1.0) -> Iterator[Fold]:
-        """Yield each outer fold of one seed; a test file makes one. Smaller fractions are nested."""
+        """Yield each outer fold of one seed; a test file makes one. Fractions are nested."""
         everything = np.arange(len(self.y))
         if self.test_start is None:
             outer = self._assign_folds(everything, self.settings.folds, derive_seed(seed, "outer"))
@@ -115,15 +130,22 @@ class SupervisedTable:
             outer = np.where(everything < self.test_start, -1, 0)
         order = self._shuffle_rows(derive_seed(seed, "order"))
         for fold in range(outer.max() + 1):
-            train, test = order[outer[order] != fold][: self.dataset.max_rows], everything[outer == fold]
+            train, test = (
+                order[outer[order] != fold][: self.dataset.max_rows],
+                everything[outer == fold],
+            )
             if len(train) > MAX_TRAINING_ROWS:
                 message = f"missing; {len(train):,} training rows exceed {MAX_TRAINING_ROWS:,}"
                 raise self._build_error("max_rows", message)
             train = np.sort(train[: round(train_fraction * len(train))])
-            inner = self._assign_folds(train, self.settings.inner_folds, derive_seed(seed, "inner", fold))
+            inner = self._assign_folds(
+                train, self.settings.inner_folds, derive_seed(seed, "inner", fold)
+            )
             yield Fold(
                 *(self.name, self.task, self.metric, self.preprocess),
-                min(self.n_features, len(train) // 2 - 1) if self.preprocess == "pca" else self.n_features,
+                min(self.n_features, len(train) // 2 - 1)
+                if self.preprocess == "pca"
+                else self.n_features,
                 *(seed, fold, self.X[train], self.y[train], train, inner),
                 *(self.X[test], self.y[test], test),
                 groups=None if self.groups is None else self.groups[test],
@@ -156,8 +178,13 @@ class SupervisedTable:
                 raise self._build_error(
                     "label", f"{subject} has {size} {unit_name}{part}, too few for {count} folds"
                 )
-        splitters = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
-        splitter, folds = splitters[is_stratified](count, shuffle=True, random_state=seed), np.zeros(len(y), int)
+        splitters = (
+            (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+        )
+        splitter, folds = (
+            splitters[is_stratified](count, shuffle=True, random_state=seed),
+            np.zeros(len(y), int),
+        )
         for fold, (_, test) in enumerate(splitter.split(indices, y, groups)):
             folds[test] = fold
         return folds
@@ -167,7 +194,9 @@ class SupervisedTable:
             is_regression = get_metric(self.dataset.metric).task == "regression"
             has_fractions = self.y.dtype.kind == "f" and len(np.unique(self.y)) > 20
             is_regression = (is_regression and self.y.dtype.kind != "U") or has_fractions
-            return "regression" if is_regression and len(np.unique(self.y)) > 2 else "classification"
+            return (
+                "regression" if is_regression and len(np.unique(self.y)) > 2 else "classification"
+            )
         values = np.unique(self.y)
         if self.y.dtype.kind == "U" or len(values) <= 2:
             return "classification"
@@ -188,7 +217,9 @@ class SupervisedTable:
             raise self._build_error("label", f"every row has the label {str(classes[0])!r}")
         if get_metric(self.metric).task in ("detection", "binary"):
             if len(classes) > 2:
-                raise self._build_error("metric", f"{self.metric} needs 2 classes, not {len(classes)}")
+                raise self._build_error(
+                    "metric", f"{self.metric} needs 2 classes, not {len(classes)}"
+                )
             positive = self.dataset.positive
             accepted = _POSITIVE_LABELS if positive is None else [normalize_label(str(positive))]
             is_positive = np.isin([normalize_label(str(label)) for label in classes], accepted)

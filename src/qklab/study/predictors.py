@@ -24,7 +24,9 @@ class MatrixKernel(BaseEstimator):
         self.matrix = matrix
 
     def __call__(self, X: np.ndarray, Y: np.ndarray | None = None) -> np.ndarray:
-        return self.matrix[np.ix_(*(np.ravel(rows).astype(int) for rows in (X, X if Y is None else Y)))]
+        return self.matrix[
+            np.ix_(*(np.ravel(rows).astype(int) for rows in (X, X if Y is None else Y)))
+        ]
 
 
 def fits_fold(method: Predictor, fold: Fold) -> bool:
@@ -34,7 +36,9 @@ def fits_fold(method: Predictor, fold: Fold) -> bool:
         return is_regressor(candidate.create_estimator()) == (fold.task == "regression")
     if candidate.model == "precomputed" and len(candidate.gram_matrix) != fold.row_count:
         return False
-    is_same_task = is_regressor(candidate.create_kernel_estimator(fold.task)) == (fold.task == "regression")
+    is_same_task = is_regressor(candidate.create_kernel_estimator(fold.task)) == (
+        fold.task == "regression"
+    )
     return is_same_task and candidate.fixed_column_count in (None, fold.n_features)
 
 
@@ -51,7 +55,9 @@ def build_pipeline(method: Predictor, fold: Fold, transformer: Any = None) -> Pi
     `transformer` is the reference that a data set's `preprocess` may name.
     """
     preprocess = "none" if method.model == "precomputed" else transformer or fold.preprocess
-    return Pipeline([*build_preprocessor(preprocess, fold.n_features).steps, ("model", "passthrough")])
+    return Pipeline(
+        [*build_preprocessor(preprocess, fold.n_features).steps, ("model", "passthrough")]
+    )
 
 
 def build_candidates(method: Predictor, fold: Fold, rows: np.ndarray) -> Iterator[tuple[dict, Any]]:

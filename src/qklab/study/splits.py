@@ -116,7 +116,9 @@ class LabelledTable:
         (n_train, n_features), settings = self.clip_shape(n_train, n_features), self.settings
         train, test, validation = self._draw_indices(seed, n_train)
         scale, parts = scale or settings.scale, [self.rows[i] for i in (train, test, validation)]
-        parts = preprocess_rows(parts, n_features, scale, settings.transformer or settings.preprocess or "pca")
+        parts = preprocess_rows(
+            parts, n_features, scale, settings.transformer or settings.preprocess or "pca"
+        )
         return Split(
             *(self.name, seed, parts[0], parts[1], self.labels[test]),
             indices=test - self.training_row_count * bool(settings.test_path),

@@ -34,6 +34,8 @@ def expand_predictions(runs: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     table = runs[list(keys)].astype({k: "category" for k in keys if runs[k].dtype.kind in "OT"})
     table = table.iloc[np.arange(len(runs)).repeat(lengths)].reset_index(drop=True)
     for name in runs.columns.intersection(PREDICTION_COLUMNS):
+        if name == "group" and not runs[name].map(np.ndim).any():
+            continue
         cells = zip(runs[name], lengths, strict=True)
         table[name] = np.concatenate([c if np.ndim(c) else [None] * n for c, n in cells] or [[]])
     return table

@@ -136,7 +136,9 @@ def _read_matrix(path: Path) -> np.ndarray:
     else:
         matrix = np.loadtxt(path, delimiter=",", encoding="utf-8-sig")
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not np.isfinite(matrix).all():
-        raise ValueError(f"{path.name} has the shape {matrix.shape}, not a square of finite numbers")
+        raise ValueError(
+            f"{path.name} has the shape {matrix.shape}, not a square of finite numbers"
+        )
     return (matrix + matrix.T) / 2
 
 
