@@ -2,21 +2,15 @@
 
     python benchmarks/adapter_quality.py [development] [held-out] [published] [scaling]
 
-The tables come from `QKLAB_DATA`, or are downloaded. With `--release DIRECTORY`, a checkout of
-release 0.1.0, the recipe of its `qklab adapt` is measured too. The adapter's thresholds were
-chosen on the `DEVELOPMENT` tables and on some of the published pairs.
+The tables come from `QKLAB_DATA`, or are downloaded. The adapter's thresholds were chosen on the
+`DEVELOPMENT` tables and on some of the published pairs.
 """
 
 import argparse
-import os
-import pickle
-import subprocess
-import sys
 import time
 import tracemalloc
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,13 +34,6 @@ HELD_OUT = [
 SHIFTS = ["none", "offset", "units", "rotation"]
 MIXES = ["same", "skewed", "single"]
 MAX_ROWS = 600
-RELEASE_PROGRAM = """
-import pickle, sys
-from qklab.cli.transfer import transfer
-cases = pickle.load(sys.stdin.buffer)
-labels = [transfer(*source, target[0]).after.labels for _, source, target in cases]
-pickle.dump(labels, sys.stdout.buffer)
-"""
 
 
 def load_table(name: str, rng: np.random.Generator) -> Labeled:
@@ -120,21 +107,15 @@ def fit_adapter(source: Labeled, target: np.ndarray, method: str = "auto") -> Do
     return DomainAdapter(method=method).fit(rows, labels, sample_domain)
 
 
-def measure_accuracy(cases: list[Case], release: Path | None) -> pd.DataFrame:
-    """Return each case's accuracy in percent under each recipe, and the selected method."""
+def measure_accuracy(cases: list[Case]) -> pd.DataFrame:
+    """Return each case's accuracy in percent with and without adaptation, and the method."""
     records = []
     for description, source, target in cases:
         models = {name: fit_adapter(source, target[0], name) for name in ("none", "auto")}
         scores = {name: 100 * model.score(*target) for name, model in models.items()}
-        records.append(description | scores | {"method": models["auto"].method_})
-    table = pd.DataFrame(records)
-    if release is not None:
-        environment = os.environ | {"PYTHONPATH": str(release / "src"), "OMP_NUM_THREADS": "1"}
-        command = [sys.executable, "-c", RELEASE_PROGRAM]
-        output = subprocess.check_output(command, input=pickle.dumps(cases), env=environment)
-        pairs = zip(pickle.loads(output), cases, strict=True)
-        table["release"] = [100 * np.mean(labels == case[2][1]) for labels, case in pairs]
-    return table
+        choice = {"method": models["auto"].method_, "is_ambiguous": models["auto"].is_ambiguous_}
+        records.append(description | scores | choice)
+    return pd.DataFrame(records)
 
 
 def measure_scaling(row_count: int) -> dict[str, float]:
@@ -157,7 +138,7 @@ def measure_scaling(row_count: int) -> dict[str, float]:
     }
 
 
-def print_section(section: str, release: Path | None) -> None:
+def print_section(section: str) -> None:
     print(f"\n## {section}\n")
     if section == "scaling":
         measure_scaling(100)  # loads the compiled code
@@ -169,13 +150,14 @@ def print_section(section: str, release: Path | None) -> None:
         names, seeds = (DEVELOPMENT, (0, 1)) if section == "development" else (HELD_OUT, (2, 3))
         cases = [case for seed in seeds for case in generate_shifted_cases(names, seed)]
         groups = ["shift", "mix", "table"]
-    table = measure_accuracy(cases, release)
+    table = measure_accuracy(cases)
     for group in groups:
         print(table.groupby(group, sort=False).mean(numeric_only=True).round(1), end="\n\n")
     print("Mean:", table.mean(numeric_only=True).round(1).to_dict())
     print("Methods:", table["method"].value_counts().to_dict())
     gains = table["auto"] - table["none"]
     print(f"Of {len(table)} cases, {sum(gains > 5)} gain and {sum(gains < -5)} lose over 5 points.")
+    print(f"{table['is_ambiguous'].sum()} are ambiguous.")
     print("Worst case:", table.loc[gains.idxmin()].to_dict())
     if "shift" in table:
         print(table.assign(gain=gains).pivot_table("gain", "shift", "mix").round(1))
@@ -185,8 +167,7 @@ if __name__ == "__main__":
     SECTIONS = ["development", "held-out", "published", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", choices=SECTIONS)
-    parser.add_argument("--release", type=Path)
     arguments = parser.parse_args()
     with threadpool_limits(1):
         for name in arguments.sections or SECTIONS:
-            print_section(name, arguments.release)
+            print_section(name)

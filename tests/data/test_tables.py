@@ -243,6 +243,7 @@ LONG = "a,b\n" + "1,x\n" * 1500
         ("a,b\n", "no rows"),
         ("", "empty"),
         (b"a,b\n\x81\x8d,1\n", "not UTF-8"),
+        (bytes(range(256)), "not UTF-8"),
     ],
 )
 def test_table_rejects_invalid_file_with_cause(write_file, text, message):

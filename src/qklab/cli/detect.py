@@ -48,9 +48,9 @@ def detect(
 ) -> None:
     """Find the anomalous rows of a table, and say why."""
     if model and (train or ignore or use or contamination is not None):
-        raise ValueError("--train, --ignore, --use and --contamination cannot change a --model.")
+        raise ValueError(f"--model {model} excludes --train, --ignore, --use and --contamination.")
     if anomaly is not None and label is None:
-        raise ValueError("--anomaly needs --label, the column that contains that value.")
+        raise ValueError(f"--anomaly {anomaly} needs --label, the column that contains that value.")
     check_output_paths([output, save], [table, train, model])
 
     import numpy as np
@@ -61,12 +61,12 @@ def detect(
     from qklab.tabular.detection.model_file import is_model_file, load_model, save_model
 
     if save and save.exists() and not is_model_file(save):
-        raise ValueError(f"{save}: it exists and is not a model file. Choose another name.")
+        raise ValueError(f"--save {save} exists and is not a model file. Choose another name.")
     lines, missing = [], missing or []
     if model:
         detector = load_model(model)
         if not hasattr(detector, "feature_names_in_"):
-            raise ValueError(f"{model}: it was fitted on an array, so it has no column names.")
+            raise ValueError(f"--model {model} was fitted on an array, so it has no column names.")
         metadata = getattr(detector, "metadata_", {})
         missing = [*metadata.get("missing_codes", []), *missing]
         scored = Table(table, missing, metadata.get("day_first"))
@@ -166,7 +166,7 @@ def _format_anomalies(
     table: Table, indices: np.ndarray, scores: np.ndarray, reasons: np.ndarray
 ) -> list[str]:
     id_names = [name for name, column in table.columns.items() if column.kind == "id"][:1]
-    rows = [["row", *id_names, "score", "reasons, with their share of the deviation"]]
+    rows = [["row", *id_names, "score", "reasons, with their fraction of the deviation"]]
     for index in indices:
         ids = [str(table.columns[name].cells.iloc[index]).strip()[:40] for name in id_names]
         rows.append([str(table.row_numbers[index]), *ids, f"{scores[index]:.2f}", reasons[index]])

@@ -43,15 +43,13 @@ def check_output_paths(outputs: Iterable[Path | None], inputs: Iterable[Path | N
         if not os.access(path.parent, os.W_OK):
             raise ValueError(f"{path}: its directory does not exist or is not writable.")
         if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-            raise ValueError(f"{path}: it exists and is not a writable file.")
+            raise ValueError(f"{path} exists and is not a writable file.")
         used_paths.append(path)
 
 
 def check_row_count(table: Table) -> None:
     if (row_count := len(table.row_numbers)) < MIN_ROWS:
-        raise ValueError(
-            f"{table.path}: it has {row_count} rows; fitting needs at least {MIN_ROWS}."
-        )
+        raise ValueError(f"{table.path} has {row_count} rows; fitting needs at least {MIN_ROWS}.")
 
 
 def describe_table(table: Table, features: pd.DataFrame, label: str | None) -> list[str]:

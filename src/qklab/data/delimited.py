@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from itertools import chain, islice
 
 import pandas as pd
 import pyarrow as pa
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
@@ -19,24 +20,21 @@ from qklab.data.layout import HEAD_ROW_COUNT, NumberedRow, Sheet, build_sheet, c
 from qklab.data.numbers import is_number
 from qklab.data.text import TEXT_DTYPE
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # `decode_text` raises instead
 
 
 def decode_text(content: bytes) -> tuple[str, str]:
-    """Return the text and its encoding: UTF-8, UTF-16 or Windows-1252, in order of preference."""
-    # A table of symbols and numbers is not prose, so no plausibility threshold applies.
-    matches = from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False
-    )
-    if not matches:
-        raise ValueError('it is not UTF-8, UTF-16 or Windows-1252 text. Save it as "CSV UTF-8".')
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-    return str(match).removeprefix("\ufeff"), match.encoding
+    """Return the text and its encoding: that of a byte-order mark, UTF-8 or Windows-1252."""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    encoding = "" if decoded.contains_replacement_characters else decoded.original_encoding or ""
+    if content and not encoding.startswith(("utf-", "windows-1252")):
+        raise ValueError('the file is not UTF-8, UTF-16 or Windows-1252. Save it as "CSV UTF-8".')
+    return decoded.unicode_markup or "", encoding
 
 
 def read_delimited(content: bytes, suffix: str) -> Sheet:
     text, encoding = decode_text(content)
-    needs_bom = encoding != "utf_8" or content.startswith(b"\xef\xbb\xbf")
+    needs_bom = encoding != "utf-8" or content.startswith(b"\xef\xbb\xbf")
     content = text.encode()
     del text
     head = list(islice(_read_lines(content), HEAD_ROW_COUNT))
@@ -72,7 +70,7 @@ def read_arff(content: bytes) -> Sheet:
     """Read the `@data` section as CSV. SciPy's reader rejects strings and quoted commas."""
     sections = re.split(r"(?im)^[ \t]*@data[ \t]*\r?\n", decode_text(content)[0], maxsplit=1)
     if len(sections) < 2 or re.search(r"(?m)^\{", sections[1]):
-        raise ValueError("it has no @data section, or is in the sparse ARFF format.")
+        raise ValueError("the file has no @data section, or is in the sparse ARFF format.")
     header, data = sections
     attributes = re.findall(r"""(?im)^\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))""", header)
     names = list(map("".join, attributes))

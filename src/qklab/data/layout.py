@@ -40,9 +40,11 @@ class Sheet:
 
 def check_size(row_count: int, column_count: int) -> None:
     if column_count > MAX_COLUMNS:
-        raise ValueError(f"it has {column_count:,} columns, and the limit is {MAX_COLUMNS:,}.")
+        raise ValueError(f"the table has {column_count:,} columns; the limit is {MAX_COLUMNS:,}.")
     if row_count * column_count > MAX_CELLS:
-        raise ValueError(f"it exceeds the limit of {MAX_CELLS:,} cells. Split the file.")
+        raise ValueError(
+            f"{row_count:,} × {column_count:,} cells exceed the limit of {MAX_CELLS:,} cells."
+        )
 
 
 def build_sheet(rows: Iterator[NumberedRow], dtype: Any, starts_with_header: bool = False) -> Sheet:
@@ -50,13 +52,13 @@ def build_sheet(rows: Iterator[NumberedRow], dtype: Any, starts_with_header: boo
     rows = (row for row in rows if any(str(cell).strip() for cell in row[1]))
     head = list(islice(rows, HEAD_ROW_COUNT))
     if not head:
-        raise ValueError("it is empty.")
+        raise ValueError("the file is empty.")
     check_size(1, max(len(row) for _, row in head))
     start, has_header = (0, True) if starts_with_header else _find_header([row for _, row in head])
     header_number, header = head[start]
     body = head[start + has_header :]
     if not body:
-        raise ValueError("it has a header and no rows.")
+        raise ValueError(f"the file has no rows below the header in row {header_number}.")
     if has_header and _has_row_names(header, [row for _, row in body]):
         header = ["", *header]
     notes = [f"skipped the title above row {header_number}"] if start else []

@@ -3,7 +3,6 @@
 import csv
 import datetime
 import gzip
-import io
 import re
 import zlib
 from contextlib import closing
@@ -45,30 +44,22 @@ def read_sheet(path: Path) -> Sheet:
             return _read_parquet(path)
         if suffix in WORKBOOK_SUFFIXES:
             return _read_workbook(path)
-        content = _decompress(path, suffix) if is_compressed else path.read_bytes()
+        with gzip.open(path) if is_compressed else path.open("rb") as file:
+            content = file.read(10**6 * _MAX_MEGABYTES[suffix] + 1 if is_compressed else -1)
+        _check_file_size(len(content), suffix)
         is_arff = suffix == ".arff" or content.startswith(b"@relation ")  # KEEL names it .dat
         return read_arff(content) if is_arff else read_delimited(content, suffix)
     except (
         CalamineError, csv.Error, pa.ArrowException, gzip.BadGzipFile, BadZipFile, zlib.error,
         EOFError,
     ) as error:  # fmt: skip
-        raise ValueError(f"it is not a readable {path.suffix} file ({error}).") from error
+        raise ValueError(f"not a readable {path.suffix} file ({error}).") from error
 
 
 def _check_file_size(byte_count: int, suffix: str) -> None:
     if byte_count > 1e6 * _MAX_MEGABYTES[suffix]:
-        raise ValueError(
-            f"it is too large: the limit for {suffix} is {_MAX_MEGABYTES[suffix]:,} MB, "
-            "uncompressed. Split the file."
-        )
-
-
-def _decompress(path: Path, suffix: str) -> bytes:
-    with gzip.open(path) as file, io.BytesIO() as content:
-        while chunk := file.read(2**24):
-            content.write(chunk)
-            _check_file_size(content.tell(), suffix)
-        return content.getvalue()
+        limit = f"the limit for {suffix} is {_MAX_MEGABYTES[suffix]:,} MB, uncompressed"
+        raise ValueError(f"the file has {byte_count:,} bytes or more, and {limit}. Split it.")
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -131,7 +122,7 @@ def _read_workbook(path: Path) -> Sheet:
             and metadata.typ == SheetTypeEnum.WorkSheet
         ]
         if not worksheets:
-            raise ValueError("it has no visible worksheet.")
+            raise ValueError(f"none of the sheets {workbook.sheet_names} is a visible worksheet.")
         # The first worksheet, unless it is so small that it is a cover or notes.
         max_size = max(worksheet.height * worksheet.width for worksheet in worksheets)
         worksheet = next(w for w in worksheets if 10 * w.height * w.width >= max_size)

@@ -34,7 +34,7 @@ class Table:
         with self._prefix_errors():
             self.sheet = read_sheet(self.path)
             if self.sheet.cells.empty:
-                raise ValueError("it has no rows.")
+                raise ValueError("the file has no rows.")
             self._build_columns()
             if indices := find_summary_rows([c.raw_numbers for c in self.columns.values()]):
                 numbers = self.row_numbers[indices]
@@ -56,7 +56,7 @@ class Table:
         if name.strip() in matches or len(matches) == 1:
             return name.strip() if name.strip() in matches else matches[0]
         names = ", ".join(map(repr, list(self.columns)[:12])) + ", ..." * (len(self.columns) > 12)
-        raise ValueError(f"{self.path}: no column is named {name!r}. It has {names}.")
+        raise ValueError(f"{self.path}: no column is named {name!r}. The columns are {names}.")
 
     def get_column(self, name: str) -> Column:
         return self.columns[self.resolve_name(name)]
@@ -143,9 +143,9 @@ class Table:
             if name in self.columns:
                 raise ValueError(f"two columns are named {name!r}. Rename one.")
             # Under a header, an empty name marks row labels.
-            own_name = str(header).strip() if self.sheet.has_header else name
+            header_name = str(header).strip() if self.sheet.has_header else name
             self.columns[name] = Column(
-                own_name, cells, self.missing_codes, header in self.sheet.index_names
+                header_name, cells, self.missing_codes, header in self.sheet.index_names
             )
             self._names_by_key.setdefault(_normalize_name(name), []).append(name)
         columns = self.columns.values()

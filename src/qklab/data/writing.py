@@ -68,8 +68,8 @@ def _convert_numbers(column: Column, is_feature: bool) -> pd.Series:
     A feature with many values and a fixed number of decimals (12.50) is converted too.
     """
     text = column.cells[column.cells != ""]
-    has_own_comma = is_feature and column.decimal_marks == ","
-    if has_own_comma or (column.decimal_mark == "," and column.decimal_marks != "."):
+    is_comma_feature = is_feature and column.decimal_marks == ","
+    if is_comma_feature or (column.decimal_mark == "," and column.decimal_marks != "."):
         text = text.str.replace(".", "_").str.replace(",", ".")
     values = pd.Series(column.raw_numbers, column.cells.index)
     if text.empty or values.count() < len(text):

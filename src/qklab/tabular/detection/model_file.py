@@ -75,7 +75,7 @@ def save_model(model: AnomalyDetector, path: PathLike) -> None:
         raise ValueError(f"A model file cannot hold backend={model.backend!r}. Use pickle.")
     path = Path(path)
     if path.exists() and not is_model_file(path):
-        raise ValueError(f"{path}: it exists and is not a model file, so it is not replaced.")
+        raise ValueError(f"{path} exists and is not a model file, so it is not replaced.")
     parameters = {field.name: getattr(model, field.name) for field in fields(_Parameters)}
     if not isinstance(model.random_state, int | np.integer):
         parameters["random_state"] = None
@@ -115,8 +115,8 @@ def load_model(path: PathLike) -> AnomalyDetector:
             prefixes = {name[:i] for name in arrays for i, c in enumerate(name + "/") if c == "/"}
             return _create_detector(_restore_value(_Contents, "", arrays, prefixes))
     except (BadZipFile, ZlibError, EOFError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{path}: it is damaged, or not a model saved by qklab.") from error
-    raise ValueError(f"{path}: it has format {version}, which needs a newer version of qklab.")
+        raise ValueError(f"{path}: the file is damaged, or not a model saved by qklab.") from error
+    raise ValueError(f"{path} has format {version}, which needs a newer version of qklab.")
 
 
 def _flatten_value(value: Any, name: str) -> Iterator[tuple[str, Any]]:

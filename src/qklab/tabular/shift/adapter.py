@@ -93,7 +93,7 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
         rows = check_rows(self, X, reset=True, min_rows=3)
         is_source, self.classes_, labels = encode_source_labels(y, sample_domain, len(rows))
         if len(self.classes_) < 2:
-            raise ValueError("y holds only one class on the source rows; a classifier needs two.")
+            raise ValueError(f"y has only one class on the source rows, {self.classes_[0]}.")
         source, labels = _sample_rows(rows[is_source], labels, _CLASSIFIER_ROWS)
         target = _sample_rows(rows[~is_source], None, _TCA_ROWS)[0]
         # An extreme value must not set a scale or a correction, but it may mark a rare class.
