@@ -200,9 +200,11 @@ def remove_unused_qubits(circuit: QuantumCircuit) -> QuantumCircuit:
 
 
 def remove_barriers(circuit: QuantumCircuit) -> QuantumCircuit:
+    """Return `circuit` itself if it has no barrier, and otherwise a copy without them."""
+    if "barrier" not in circuit.count_ops():
+        return circuit
     result = circuit.copy()
-    if "barrier" in circuit.count_ops():
-        result.data = [gate for gate in result.data if gate.name != "barrier"]
+    result.data = [gate for gate in result.data if gate.name != "barrier"]
     return result
 
 

@@ -60,6 +60,7 @@ class GaussianProcessKernel(kernels.Kernel):
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
+        self._cache: dict[tuple[str, str], _Rows] = {}
 
     @check_budget_first
     def __call__(
@@ -96,7 +97,7 @@ class GaussianProcessKernel(kernels.Kernel):
     def __sklearn_clone__(self) -> Self:
         """Share the last training matrix: the optimiser requests it from a clone in each step."""
         cloned = type(self)(clone(self.kernel))
-        vars(cloned)["_cache"] = vars(self).setdefault("_cache", {})
+        cloned._cache = self._cache
         return cloned
 
     def __repr__(self) -> str:
@@ -118,10 +119,9 @@ class GaussianProcessKernel(kernels.Kernel):
         """Return the training rows, which are the first under a setting, and the rows X."""
         key, training = self._compute_key(bound, X), self._training
         if training is None or training.key[0] != key[0]:
-            cache = vars(self).setdefault("_cache", {})
-            training = cache.get(key) or _measure_training_rows(bound, X, key)
-            cache.clear()
-            cache[key], self._training, self._latest = training, training, None
+            training = self._cache.get(key) or _measure_training_rows(bound, X, key)
+            self._cache.clear()
+            self._cache[key], self._training, self._latest = training, training, None
         if key == training.key:
             return training, training
         if self._latest is None or key != self._latest.key:

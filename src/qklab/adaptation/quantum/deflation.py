@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -33,7 +34,8 @@ def generate_exact_components(
     Renormalizing keeps the gradient of a small eigenvalue above the optimizer's tolerance.
     """
     ansatz = KeyedCircuit(build_ansatz(get_qubit_count(len(density)), layers))
-    simulator, remaining_trace, density = create_emulator().simulator, 1.0, density.copy()
+    simulator: Any = create_emulator().simulator  # on statevectors
+    remaining_trace, density = 1.0, density.copy()
 
     def compute_loss(angles: np.ndarray) -> tuple[float, np.ndarray]:
         states, pull_back = simulator.differentiate_states(ansatz, angles[None])

@@ -212,4 +212,5 @@ def measure_success(filters: list[Filter], runner: Runner, seed: int) -> tuple[f
         sample_post_selected(circuit, 0, runner.create_executor(derive_seed(seed, length))).sum()
         for length, circuit in circuits.items()
     )
-    return float(max(first, 1) / runner.shots), float(both / runner.shots)
+    shots = runner.shots or 1
+    return float(max(first, 1) / shots), float(both / shots)

@@ -120,7 +120,7 @@ def _get_adjoint_differentiator(kernel: BoundFidelity | BoundProjected) -> Diffe
 
     def differentiate(rows: np.ndarray) -> tuple[np.ndarray, Pullback]:
         circuit_count = math.comb(len(rows), 2) if is_fidelity else 3 * len(rows)
-        kernel.executor.plan_request(kernel.request, circuit_count, lambda: np.empty((0, 0)))
+        kernel.executor.plan_request(kernel.request, circuit_count)
         if has_placeholders():
             return np.eye(len(rows)), lambda _: np.zeros_like(rows)
         simulator = select_simulator(len(rows))
