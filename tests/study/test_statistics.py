@@ -1,5 +1,6 @@
 import doctest
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,25 @@ def build_errors(size=400, **deviations):
 )
 def test_rate_of_verdicts_in_simulated_designs(design, low, high):
     assert low <= BENCHMARK["measure_rates"](design, 80)["verdicts"] <= high
+
+
+def test_rejection_shows_a_real_difference():
+    simulate = partial(BENCHMARK["simulate_detection"], seeds=5, deviation=1.5, gain=2)
+    predictions = BENCHMARK["build_predictions"](simulate, np.random.default_rng(0), 40)
+    table = compare_predictions(predictions, {"a": "b"}, "rejection@0.7")
+    assert (table["verdict"] == "better").mean() > 0.5
+
+
+def test_variation_of_whole_runs_gives_the_t_interval_over_seeds():
+    errors = [1.0, 2.0, 4.0, 7.0]
+    predictions = pd.concat(
+        build_predictions(np.zeros(50), q=error, c=0).assign(seed=seed)
+        for seed, error in enumerate(errors)
+    )
+    row = compare_predictions(predictions, {"q": "c"}, "mae").iloc[0]
+    assert (row.low, row.high) == pytest.approx(
+        [*stats.ttest_1samp(errors, 0).confidence_interval()]
+    )
 
 
 def test_fixed_split_gives_the_paired_t_interval_over_rows():

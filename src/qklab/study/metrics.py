@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betainc
 
 type Evaluation = tuple[float, np.ndarray]
 
@@ -67,18 +68,19 @@ def _evaluate_auroc(y: np.ndarray, scores: np.ndarray) -> Evaluation:
 def _evaluate_rejection(y: np.ndarray, scores: np.ndarray, efficiency: float) -> Evaluation:
     """1 − FPR at the highest threshold whose TPR is at least `efficiency`.
 
-    The jackknife is inconsistent for a quantile. A positive row therefore acts through the ROC
-    curve's mean slope within two standard errors of `efficiency` (Woodruff's method).
+    The jackknife is inconsistent for a quantile, so a positive row's influence is that on Harrell
+    and Davis's smooth estimate, a mean over all thresholds with weights from a beta distribution.
     """
-    ranked = np.sort(scores[y])[::-1]
-    radius = max(2 * np.sqrt(len(ranked) * efficiency * (1 - efficiency)), 1)
-    ranks = np.ceil(len(ranked) * efficiency + np.array([-radius, 0, radius]) - 1e-9)
-    ranks = ranks.clip(1, len(ranked)).astype(int)
-    is_rejected = scores < ranked[ranks - 1, None]
-    rejections = is_rejected[:, ~y].mean(axis=1)
-    slope = (rejections[0] - rejections[2]) * len(ranked) / max(ranks[2] - ranks[0], 1)
-    score, influences = _evaluate_ratio(~y & is_rejected[1], ~y)
-    return score, influences + slope * _evaluate_ratio(y & ~is_rejected[1], y)[1]
+    order = np.flatnonzero(y)[np.argsort(-scores[y], kind="stable")]
+    count = len(order)
+    threshold = scores[order[max(int(np.ceil(count * efficiency - 1e-9)) - 1, 0)]]
+    score, influences = _evaluate_ratio(~y & (scores < threshold), ~y)
+    rejections = np.searchsorted(np.sort(scores[~y]), scores[order]) / (~y).sum()
+    shape = count * efficiency, count * (1 - efficiency)
+    weights = np.diff(betainc(*shape, np.linspace(0, 1, count)))
+    reduced = np.append(0, np.cumsum(weights * -np.diff(rejections)))  # up to a constant
+    influences[order] = reduced.mean() - reduced
+    return score, influences
 
 
 def _evaluate_balanced_accuracy(y: np.ndarray, predicted: np.ndarray) -> Evaluation:

@@ -99,7 +99,7 @@ def _estimate_mean(runs: Sequence[_Run], metric: str, is_proportion: bool = Fals
     variation = ((counts * squares - sums**2) / np.maximum(counts - 1, 1))[is_repeated].sum()
     total = squares[is_repeated].sum()
     if variation > 1e-12 * total:
-        instability = variation / total
+        instability = float(variation / total)
     else:  # It cannot be observed, so it gets its upper bound unless the split is fixed.
         instability = float(runs[0].is_cross_validated or counts.min() < seed_count)
     odds = max(seed_count / counts.mean() - 1, _MIN_TRAINING_ODDS)
@@ -109,15 +109,15 @@ def _estimate_mean(runs: Sequence[_Run], metric: str, is_proportion: bool = Fals
     variance, unit_count = table_variance + seed_variance, len(counts)
     if get_metric(metric).task in ("detection", "binary") or metric == "balanced_accuracy":
         classes = pd.factorize(np.concatenate([run.labels for run in runs]))[0]
-        unit_count = np.bincount(pd.unique(classes * len(counts) + units) // len(counts)).min()
+        unit_count = int(min(np.bincount(pd.unique(classes * len(counts) + units) // len(counts))))
     if np.sqrt(variance) <= 1e-12 * abs(scores).max():
         return _Estimate(scores.mean(), 0, 1, unit_count)
     # Satterthwaite's degrees of freedom are few where few units carry the variance. Wilson's
     # interval for a proportion already allows for that.
-    concentration = 0 if is_proportion else np.sum((sums**2 / (test_variance or 1)) ** 2) / 2
+    concentration = 0 if is_proportion else float(np.sum(sums**4) / (test_variance**2 or 1) / 2)
     concentration = max(concentration, 1 / max(len(counts) - 1, 1))
     uncertainty = table_variance**2 * concentration + seed_variance**2 / max(seed_count - 1, 1)
-    return _Estimate(scores.mean(), np.sqrt(variance), variance**2 / uncertainty, unit_count)
+    return _Estimate(scores.mean(), float(np.sqrt(variance)), variance**2 / uncertainty, unit_count)
 
 
 def summarize_predictions(
@@ -193,6 +193,8 @@ def compare_predictions(
         Each group of these columns is one family of Holm's correction.
     margin : float, optional
         The verdict is "equivalent" where the difference is shown to lie within ±`margin`.
+    column : str
+        The column whose values are compared.
     within : sequence of str
         Further columns, such as a training size, that separate comparisons inside one family.
 
