@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 import seaborn as sns
 from IPython.core.interactiveshell import InteractiveShell
@@ -12,7 +13,7 @@ from ruamel.yaml import YAML
 from support import ROOT
 
 from qklab.reporting import Figures, export_report
-from qklab.study import read_table
+from qklab.study import read_table, write_table
 
 
 class StudyCopy:
@@ -30,7 +31,14 @@ class StudyCopy:
         return read_table(self.directory / f"{name}.csv")
 
     def change(self, name, function):
-        function(self.read(name)).to_csv(self.directory / f"{name}.csv", index=False)
+        """An empty table loses its columns, as one that a stage built from no runs does."""
+        rows = function(self.read(name))
+        write_table(rows if len(rows) else pd.DataFrame(), self.directory / f"{name}.csv")
+
+    def keep_methods(self, name, methods):
+        for path in (self.directory / name).glob("*.csv"):
+            if "method" in self.read(f"{name}/{path.stem}"):
+                self.change(f"{name}/{path.stem}", lambda r: r[r["method"].isin(methods)])
 
     def disable(self, *studies):
         for study in studies:

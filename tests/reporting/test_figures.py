@@ -89,8 +89,7 @@ def test_sweep_of_text_values_has_a_figure(study, draw):
     "names", [["inversion", "rbf"], ["isolation_forest"], ["vs_inversion_max", "vs_rbf_max"]]
 )
 def test_few_methods_and_one_seed_leave_no_panel_empty(study, draw, names):
-    for path in (study.directory / "anomaly").glob("*.csv"):
-        study.change(f"anomaly/{path.stem}", lambda rows: rows[rows["method"].isin(names)])
+    study.keep_methods("anomaly", names)
     study.change("anomaly/timings", lambda rows: rows.query("seed == 0"))
     figures = draw("14_figures")
     assert ("main" in figures) == (len(names) > 1)
@@ -98,6 +97,21 @@ def test_few_methods_and_one_seed_leave_no_panel_empty(study, draw, names):
     assert all(axes.lines for figure in figures.values() for axes in figure.axes)
     study.render_report("anomaly")
     assert study.read("tables/anomaly_ap")["Method"].nunique() == len(names)
+
+
+def test_supervised_study_without_quantum_method_has_a_report(study, draw):
+    study.keep_methods("supervised", ["rbf"])
+    assert draw("64_supervised_figures").keys() == {"ranks", "bandwidth", "learning", "curves"}
+    assert "Of 0 comparisons" in study.render_report("supervised")
+    assert set(study.read("tables/supervised_scores")["Method"]) == {"RBF"}
+
+
+@pytest.mark.parametrize(("metric", "expected"), [("r2", "RBF"), ("rmse", "mine")])
+def test_rank_follows_direction_of_metric(study, draw, metric, expected):
+    rows = {"dataset": [*"aabb"], "method": ["rbf", "mine"] * 2, "score": [0.9, 0.1] * 2}
+    study.change("supervised/scores", lambda _: pd.DataFrame(rows).assign(metric=metric))
+    best = draw("64_supervised_figures", "ranks")["ranks"].axes[0].lines[1]
+    assert (best.get_xdata()[0], best.get_ydata()[0]) == (1, expected)
 
 
 def test_save_applies_size_and_font_and_removes_empty_panels(study):

@@ -132,8 +132,8 @@ def test_sentence_states_each_control_or_why_it_is_missing(study):
         item.text for item in parse_page(study.render_report("anomaly")).select(".controls li")
     ]
     assert items[0].startswith(
-        "Inversion test: entanglement added +0.250 (better in 2 of 2); it led its Gaussian "
-        "surrogate by −0.500 (worse in 2 of 2), which left 19.0% unexplained; it led RBF by "
+        "Inversion test: entanglement added +0.250 (better in 2 of 2); against its surrogate, "
+        "which left 19.0% unexplained, the difference was −0.500 (worse in 2 of 2); against RBF, "
     )
-    assert items[1].startswith("Swap test: it led its Gaussian surrogate")
+    assert items[1].startswith("Swap test: against its surrogate")
     assert items[-1] == "Swap test, no entanglement: it could not be derived. <Amplitudes>."

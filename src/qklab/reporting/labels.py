@@ -129,7 +129,7 @@ class MethodStyles:
         user_count, names_by_label = 0, dict[str, str]()
         for name, method in methods.items():
             style = self(name)
-            if method.reference or _VARIANT.sub("", name) not in _BUILT_IN:
+            if method.reference or name.removesuffix("_unmitigated") not in _BUILT_IN:
                 color = _USER_COLORS[user_count % len(_USER_COLORS)]
                 style = MethodStyle(name, color, _USER_MARKERS[user_count % len(_USER_MARKERS)])
                 user_count += 1

@@ -73,7 +73,7 @@ class Section(StudyResults):
         self, name: str, rows: pd.DataFrame, keys: list[str], caption: str
     ) -> pd.DataFrame:
         """Show and save comparisons. Return them labelled, with each row's id in `anchor`."""
-        rows = rows.assign(control=rows["control_runs"])
+        rows = rows.assign(control=rows.get("control_runs"))
         columns = [*keys, "control", "seeds", "difference", "p_value", "verdict"]
         self.show_table(name, rows, columns, caption)
         return self.label_rows(rows).assign(anchor=[f"{name}-{index}" for index in rows.index])
