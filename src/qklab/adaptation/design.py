@@ -90,10 +90,6 @@ def compute_median_gamma(X: np.ndarray) -> float:
     return 1 / float(np.median(distances)) if len(distances) else 1.0
 
 
-def compute_linear_kernel(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    return X @ Y.T
-
-
 def compute_rbf_kernel(X: np.ndarray, Y: np.ndarray, *, gamma: float) -> np.ndarray:
     """Return exp(−γ‖x − y‖²), by one matrix product and one pass over the result.
 

@@ -3,8 +3,9 @@
 from functools import partial
 
 import numpy as np
+from sklearn.metrics.pairwise import linear_kernel
 
-from qklab.adaptation.design import Design, build_dense_design, compute_linear_kernel
+from qklab.adaptation.design import Design, build_dense_design
 from qklab.adaptation.tca import TCA
 from qklab.devices.device import BackendEstimator
 from qklab.utils.context import has_placeholders
@@ -27,7 +28,7 @@ class QuantumTCA(TCA, BackendEstimator):
 
     def _build_design(self, X: np.ndarray, seed: int) -> Design:
         if self.kernel == "linear":
-            return build_dense_design(partial(compute_linear_kernel, Y=X.copy()), X @ X.T)
+            return build_dense_design(partial(linear_kernel, Y=X.copy()), X @ X.T)
         design = super()._build_design(X, seed)
         if isinstance(self.kernel, str) or not has_placeholders():
             return design

@@ -1,7 +1,5 @@
 """Mini-batch gradient descent by Adam, with early stopping."""
 
-from typing import NamedTuple
-
 import numpy as np
 from tqdm import trange
 
@@ -16,12 +14,6 @@ _MOMENTUM_DECAY, _VARIANCE_DECAY = 0.7, 0.9
 _MIN_CLASS_ROWS = 2
 
 
-class Descent(NamedTuple):
-    vector: np.ndarray
-    loss_curve: list[float]
-    validation_curve: list[float]
-
-
 def minimize_objective(
     objective: Objective,
     classes: list[np.ndarray],
@@ -33,8 +25,8 @@ def minimize_objective(
     n_iter_no_change: int,
     verbose: bool,
     seed: int,
-) -> Descent:
-    """Return the last iterate, or with a `validation_fraction`, the best on the held-out rows."""
+) -> tuple[np.ndarray, list[float], list[float]]:
+    """Return the last iterate, or the best on held-out rows, and the two curves of the loss."""
     rng = np.random.default_rng(derive_seed(seed, "descent"))
     if validation_fraction is not None:
         classes, validation_batch = _hold_out_rows(classes, validation_fraction, batch_size, rng)
@@ -69,7 +61,7 @@ def minimize_objective(
                 best_vector = vector
             elif step - best_step >= n_iter_no_change:
                 break
-    return Descent(best_vector, losses, validation_losses)
+    return best_vector, losses, validation_losses
 
 
 def _draw_batch(classes: list[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:

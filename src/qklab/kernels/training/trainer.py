@@ -204,10 +204,10 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
         trains_scale = kernel.scale is not None or not getattr(kernel, "weights", None)
         objective = Objective(bind_kernel(kernel, rows), loss_rows, labels, loss, trains_scale)
         strata = _group_rows(labels, len(loss_rows), task)
-        descent = minimize_objective(
+        vector, self.loss_curve_, self.validation_curve_ = minimize_objective(
             objective, strata, seed=seed, **self._check_settings(objective)
         )
-        encoding = objective.build_encoding(descent.vector)
+        encoding = objective.build_encoding(vector)
         if trains_scale:
             scale = encoding.scale
             kernel.set_params(scale=scale.factors if scale.center is None else scale)
@@ -215,7 +215,6 @@ class KernelTrainer(MetaEstimatorMixin, BaseEstimator):
             kernel.set_params(weights={name: v for name, (_, v) in encoding.weights.items()})
         self.kernel_, self.estimator_ = kernel, estimator.set_params(**{parameter: kernel})
         _bag_without_weights(estimator)
-        _, self.loss_curve_, self.validation_curve_ = descent
         self.n_iter_ = len(self.loss_curve_)
         keywords = {} if sample_domain is None else {"sample_domain": sample_domain}
         return getattr(estimator, method)(rows, y, **keywords)
