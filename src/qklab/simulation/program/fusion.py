@@ -16,6 +16,7 @@ from qklab.simulation.program.scheduling import Schedule, list_bits
 
 START, LAYER, PHASES, PERMUTE, MATRIX, PAIR = range(6)
 IS_REPEATED, IS_QUADRATIC = 1, 2
+_LOOKAHEAD_COUNT = 500
 
 
 class Program(NamedTuple):
@@ -55,11 +56,18 @@ def translate_schedule(schedule: Schedule, tile_bits: int, is_adjoint: bool = Fa
     """Return the passes of `schedule`. `is_adjoint` gives even the first layer local qubits."""
     all_qubits = (1 << schedule.n_qubits) - 1
     pending = list(_list_operations(schedule, LAYER if is_adjoint else START))
+    # A pass's local qubits are those of the next gates, or else adjacent ones.
+    shifts = range(schedule.n_qubits - tile_bits + 1) if tile_bits < schedule.n_qubits else ()
+    masks = [0, *(((1 << tile_bits) - 1) << shift for shift in shifts)]
     passes: list[tuple[int, ...]] = []
     steps: list[tuple[int, ...]] = []
     items: list[tuple] = []
     while pending:
-        local_mask, selected, pending = _select_pass(pending, tile_bits)
+        upcoming = pending[:_LOOKAHEAD_COUNT]
+        mask = max(masks, key=lambda mask: len(_select_pass(upcoming, tile_bits, mask)[1]))
+        local_mask, selected, pending = _select_pass(pending, tile_bits, mask)
+        while local_mask.bit_count() < tile_bits:
+            local_mask |= local_mask + 1
         order = list_bits(local_mask) + list_bits(all_qubits & ~local_mask)
         first_step, previous_terms = len(steps), None
         for (kind, _), operations in groupby(selected, lambda operation: operation[:2]):
@@ -113,9 +121,11 @@ def _list_operations(schedule: Schedule, first_kind: int) -> Iterator[_Operation
             yield _Operation(kind, position * len(schedule.stages) + index, mask, mask, gate)
 
 
-def _select_pass(operations: list[_Operation], tile_bits: int) -> tuple[int, list, list]:
+def _select_pass(
+    operations: list[_Operation], tile_bits: int, local_mask: int
+) -> tuple[int, list, list]:
     """Return the mask of a pass's local qubits, its operations, and the remaining operations."""
-    local_mask, blocked_mask, selected, remaining = 0, 0, [], []
+    blocked_mask, selected, remaining = 0, [], []
     for _, group in groupby(operations, lambda operation: operation[:2]):
         members = list(group)
         # A step of phases costs the same for any number of terms, so it is never split.
@@ -128,8 +138,6 @@ def _select_pass(operations: list[_Operation], tile_bits: int) -> tuple[int, lis
             else:
                 local_mask |= operation.local_mask
                 selected.append(operation)
-    while local_mask.bit_count() < tile_bits:
-        local_mask |= local_mask + 1
     return local_mask, selected, remaining
 
 

@@ -55,10 +55,8 @@ def _undo_gates(
             z = z + cr * ai - ci * ar - dr * bi + di * br
             i = ((i | bit) + 2) & ~bit
         store_pair(moments, offset, 2, (zero, x, y, z))
-        w, x, y, z = load_pair(gates, offset, 2)
-        inverse = w, zero - x, zero - y, zero - z
         for vector in (state, cotangent):  # a single loop would spill AVX2's registers
-            forward.rotate_qubit(vector, bit, inverse)
+            forward.rotate_qubit(vector, bit, gates, -1.0)
 
 
 @compile_cached

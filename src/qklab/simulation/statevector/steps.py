@@ -15,6 +15,7 @@ from qklab.simulation.program.fusion import (
     START,
 )
 from qklab.simulation.program.lanes import (
+    LANES,
     add_product,
     allocate_buffer,
     compile_cached,
@@ -49,25 +50,21 @@ def store_pair(buffer: np.ndarray, i: int, bit: int, pair: Any) -> None:
     store(buffer, i + bit + 1, pair[3])
 
 
-@compile_inline
-def rotate_pair(quaternion: Any, pair: Any) -> tuple[Any, Any, Any, Any]:
-    """Apply w − i(xX + yY + zZ) to two amplitudes."""
-    w, x, y, z = quaternion
-    ar, ai, br, bi = pair
-    return (
-        w * ar + z * ai - y * br + x * bi,
-        w * ai - z * ar - y * bi - x * br,
-        y * ar + x * ai + w * br - z * bi,
-        y * ai - x * ar + w * bi + z * br,
-    )
-
-
-@compile_inline
-def rotate_qubit(state: np.ndarray, bit: int, quaternion: Any) -> None:
-    """Apply `rotate_pair` to all amplitudes that differ only in the index bit `bit`."""
-    i = 0
+@compile_cached
+def rotate_qubit(state: np.ndarray, bit: int, gates: np.ndarray, direction: float) -> None:
+    """Apply the gate w − i(xX + yY + zZ) of the index bit `bit`; `direction=-1` inverts it."""
+    offset, sign, i, is_real = 4 * count_trailing_zeros(bit) - 4, splat(direction), 0, True
+    w, x, y, z = load_pair(gates, offset, 2)
+    x, y, z = sign * x, sign * y, sign * z
+    for lane in range(LANES):
+        is_real &= gates[offset + 1, lane] == gates[offset + 3, lane] == 0
     while i < len(state):
-        store_pair(state, i, bit, rotate_pair(quaternion, load_pair(state, i, bit)))
+        ar, ai, br, bi = load_pair(state, i, bit)
+        cr, ci, dr, di = w * ar - y * br, w * ai - y * bi, y * ar + w * br, y * ai + w * bi
+        if not is_real:
+            cr, ci = cr + z * ai + x * bi, ci - z * ar - x * br
+            dr, di = dr + x * ai - z * bi, di - x * ar + z * br
+        store_pair(state, i, bit, (cr, ci, dr, di))
         i = ((i | bit) + 2) & ~bit
 
 
@@ -132,7 +129,7 @@ def _apply_rotations(state: np.ndarray, bits: int, gates: np.ndarray) -> None:
     while bits:
         bit = bits & -bits
         bits ^= bit
-        rotate_qubit(state, bit, load_pair(gates, 4 * count_trailing_zeros(bit) - 4, 2))
+        rotate_qubit(state, bit, gates, 1.0)
 
 
 @compile_cached
