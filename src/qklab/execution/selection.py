@@ -31,8 +31,7 @@ def create_executor(settings: ExecutionSettings, request: Request | None = None)
     if settings.device is None:
         if request is None:
             return SimulatorExecutor(settings, StatevectorSimulator())
-        row_count = settings.expected_row_count
-        simulator = select_simulator(settings.simulator, request.feature_map, row_count)
+        simulator = select_simulator(settings.simulator, request.feature_map)
         return SimulatorExecutor(settings, simulator)
     executor = DeviceExecutor(settings)
     if request is None:

@@ -28,7 +28,7 @@ _GRADIENT_TIME_RATIO = 4
 _import_class = cache(resolve_name)
 
 
-def select_simulator(setting: str | Simulator, circuit: KeyedCircuit, row_count: int) -> Simulator:
+def select_simulator(setting: str | Simulator, circuit: KeyedCircuit) -> Simulator:
     """Return the simulator that `setting` denotes. For "auto", that defines the accuracy."""
     if isinstance(setting, Simulator):
         return setting
@@ -62,7 +62,7 @@ def rank_simulators(
 
 def select_adjoint_simulator(setting: str | Simulator, job: Job) -> Simulator | None:
     """Return the simulator for the gradient of `job`, or `None` if `setting` has no such one."""
-    simulator = select_simulator(setting, job.circuit, job.row_count)
+    simulator = select_simulator(setting, job.circuit)
     if setting == "auto":
         seconds = math.inf
         if simulator.has_adjoint:
