@@ -229,6 +229,11 @@ def test_search_over_budget_spends_nothing(tmp_path):
     assert not backend.jobs
 
 
+def test_search_rejects_unknown_refit_metric():
+    with pytest.raises(ValueError, match="refit must be in"):
+        KernelSearchCV(SVC(kernel=KERNEL), GRID, scoring=["f1"], refit="recall").fit(X, LABELS)
+
+
 def test_failed_job_ends_search():
     kernel = FidelityKernel(ry_map, shots=10, backend=LineDevice(fail_on_job=1))
     with pytest.raises(ConnectionError):

@@ -24,7 +24,6 @@ from qklab import (
     hubregtsen_map,
     iqp_map,
 )
-from qklab.kernels.surrogate import build_product_kernel
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 
@@ -137,15 +136,6 @@ def test_surrogate_in_ensemble_and_tca():
         np.testing.assert_allclose(actual, expected, rtol=1e-2, atol=1e-2)
     actual, expected = (TCA(2, kernel=k).fit_transform(X) for k in (surrogate, compute_rbf))
     np.testing.assert_allclose(np.abs(actual), np.abs(expected), atol=1e-4)
-
-
-def test_product_kernel_keeps_default_scale_and_drops_backend():
-    control = build_product_kernel(RandomizedKernel(shots=10, backend="aer"))
-    column = X[:, :1]  # one qubit has no entanglement to remove
-    np.testing.assert_allclose(
-        QuantumOneClassSVM(control).fit(column).kernel_matrix_,
-        QuantumOneClassSVM().fit(column).kernel_matrix_,
-    )
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -117,7 +118,9 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
         expectations = self.executor.run_expectations(self.request, embedding)
         contrasts = self._measure_contrasts() if self.mitigate else 1.0
         embedding.vectors = (expectations / contrasts).reshape(len(rows), -1)
-        embedding.norms = sum_shot_variances(expectations, self.settings.shots, contrasts)
+        if (shots := self.settings.shots) is not None:
+            variances = (1 - expectations**2) / (max(shots - 1, 1) * contrasts**2)
+            embedding.norms = variances.sum(axis=(1, 2))
         return embedding
 
     def compute_standard_error(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
@@ -137,9 +140,8 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
         means = [side.mean(axis=0) for side in vectors]
         noise = [side - mean for side, mean in zip(vectors, means, strict=True)]
         total, quadratic = (_compute_distance_variance(v[0], v[-1]) for v in (vectors, noise))
-        variances = [np.mean([embedding.norms for embedding in side], axis=0) for side in draws]
-        distances = cdist(means[0], means[-1], "sqeuclidean")
-        matrix = compute_gaussian(distances, self.gamma, variances[0], variances[-1])
+        measured = [replace(side[0], vectors=v) for side, v in zip(draws, means, strict=True)]
+        matrix = self._compare(measured[0], measured[-1])
         errors = self.gamma * matrix * np.sqrt(np.maximum(total - 2 * quadratic, quadratic).clip(0))
         errors[np.equal.outer(draws[0][0].ids, draws[-1][0].ids)] = 0  # equal rows share a record
         return errors
@@ -172,36 +174,19 @@ class BoundProjected(MeasuredKernel[BasisRequest]):
         return self._contrasts
 
     def _compare(self, left: Embedding, right: Embedding | None) -> np.ndarray:
+        """Return exp(−γ(D − vₓ − vᵧ)), for squared distances D and summed shot variances v."""
         other = right or left
-        distances = cdist(left.vectors, other.vectors, "sqeuclidean")
-        return compute_gaussian(distances, self.gamma, left.norms, other.norms)
-
-
-def sum_shot_variances(
-    expectations: np.ndarray, shots: int | None, contrasts: np.ndarray | float = 1.0
-) -> np.ndarray | None:
-    """Return each row's unbiased Σ Var(e / contrast), over its means e of `shots` outcomes ±1."""
-    if shots is None:
-        return None
-    variances = (1 - expectations**2) / (max(shots - 1, 1) * contrasts**2)
-    return variances.reshape(len(variances), -1).sum(axis=1)
-
-
-def compute_gaussian(
-    distances: np.ndarray, gamma: float, left: np.ndarray | None, right: np.ndarray | None
-) -> np.ndarray:
-    """Return exp(−γ(D − vₓ − vᵧ)) in place of squared distances D, for summed shot variances v."""
-    if left is not None and right is not None:
-        exponent = gamma * (left.max() + right.max())
-        if exponent <= _MAX_EXPONENT:
-            distances -= np.add.outer(left, right)
-        elif not has_placeholders():
-            raise ValueError(
-                f"At gamma={gamma:g} shot noise alone shrinks an entry by exp(−{exponent:.0f}), so "
-                "the kernel cannot be estimated. Lower gamma or raise shots."
-            )
-    distances *= -gamma
-    return np.exp(distances, out=distances)
+        matrix = cdist(left.vectors, other.vectors, "sqeuclidean")
+        if left.norms is not None and other.norms is not None and not has_placeholders():
+            exponent = self.gamma * (left.norms.max() + other.norms.max())
+            if exponent > _MAX_EXPONENT:
+                raise ValueError(
+                    f"At gamma={self.gamma:g} shot noise alone shrinks an entry by "
+                    f"exp(−{exponent:.0f}), so it cannot be estimated. Lower gamma or raise shots."
+                )
+            matrix -= np.add.outer(left.norms, other.norms)
+        matrix *= -self.gamma
+        return np.exp(matrix, out=matrix)
 
 
 def _compute_distance_variance(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The control that tests whether a quantum kernel is more than a rescaled Gaussian."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +8,15 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from qklab.circuits.entanglement import remove_entanglement
 from qklab.execution.requests import Embedding
-from qklab.kernels.base import Kernel
-from qklab.kernels.bound import BoundKernel, require_matrix
+from qklab.kernels.bound import BoundKernel
 from qklab.kernels.fidelity import FidelityKernel
 from qklab.kernels.projected import ProjectedKernel
+from qklab.kernels.randomized import RandomizedKernel
 from qklab.utils.context import override_context
 from qklab.utils.cost import metered
 from qklab.utils.hashing import compute_row_ids
-from qklab.utils.validation import check_positive, check_rows
+from qklab.utils.validation import check_matrix, check_positive, check_rows
 
 _MAX_METRIC_ROWS = 32
 # The initial step in units of a column, and the largest −log k across it. The steps of an
@@ -26,28 +24,6 @@ _MAX_METRIC_ROWS = 32
 _EXACT_STEP, _APPROXIMATE_STEP = (2e-4, 1e-6), (2e-2, 1e-2)
 _MAX_STEP_REDUCTIONS = 12
 _BOUNDARY_MARGIN = 0.1
-
-
-def build_exact_kernel(kernel: Any) -> FidelityKernel | ProjectedKernel:
-    """Return the kernel that `kernel` estimates, with no shots, backend or store."""
-    kernel = FidelityKernel() if kernel is None else kernel
-    if not isinstance(kernel, Kernel) or "feature_map" not in vars(kernel):
-        raise ValueError(
-            "kernel must be a FidelityKernel, a RandomizedKernel or a ProjectedKernel, "
-            f"not {kernel!r}."
-        )
-    settings = {name: getattr(kernel, name) for name in ("scale", "weights", "simulator")}
-    if isinstance(kernel, ProjectedKernel):
-        return ProjectedKernel(kernel.feature_map, gamma=kernel.gamma, **settings)
-    return FidelityKernel(kernel.feature_map, **settings)
-
-
-def build_product_kernel(kernel: Any) -> FidelityKernel | ProjectedKernel:
-    """Return `build_exact_kernel` without entanglement, at the scale of a qklab estimator."""
-    exact = build_exact_kernel(kernel)
-    if exact.feature_map is None and exact.scale is None:
-        exact.scale = "auto"
-    return exact.set_params(feature_map=remove_entanglement(exact.feature_map), simulator="auto")
 
 
 class GaussianSurrogate(BaseEstimator):
@@ -84,10 +60,9 @@ class GaussianSurrogate(BaseEstimator):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Compute G of `kernel(X)`, ignoring `y`."""
-        checked = copy.copy(self)  # a failed fit leaves the earlier columns
-        checked._bound = self._fit_gaussian(check_rows(checked, X, reset=True), is_direct=True)
-        checked.metric_ = checked._bound.factor @ checked._bound.factor.T
-        self.__dict__ = vars(checked)
+        self._bound = self._fit_gaussian(check_matrix(X, self), is_direct=True)
+        self.metric_ = self._bound.factor @ self._bound.factor.T
+        check_rows(self, X, reset=True)
         return self
 
     def bind(self, n_features: int, seed: int | None, training_rows: np.ndarray) -> BoundKernel:
@@ -102,16 +77,22 @@ class GaussianSurrogate(BaseEstimator):
             return self._bound.compute_matrix(np.asarray(X)[None], np.asarray(Y)[None])[0, 0]
         left = check_rows(self, X, reset=False)
         right = None if Y is None else check_rows(self, Y, reset=False)
-        require_matrix(len(left), len(left if right is None else right))
         return self._bound.compute_matrix(left, right)
 
     def _fit_gaussian(self, X: np.ndarray, is_direct: bool) -> "BoundGaussian":
         if np.iscomplexobj(X):
             raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
-        exact = build_exact_kernel(self.kernel)
-        gamma = check_positive("gamma", getattr(exact, "gamma", 1.0))
-        if isinstance(exact, ProjectedKernel):
-            exact.gamma = 1.0  # G is linear in γ, and a small γ would cost digits
+        kernel = FidelityKernel() if self.kernel is None else self.kernel
+        if not isinstance(kernel, FidelityKernel | ProjectedKernel | RandomizedKernel):
+            raise ValueError(f"kernel must be one of qklab's quantum kernels, not {kernel!r}.")
+        # G is linear in γ, so it is computed at γ = 1, where no digits are lost.
+        gamma = check_positive("gamma", getattr(kernel, "gamma", 1.0))
+        exact = (ProjectedKernel if isinstance(kernel, ProjectedKernel) else FidelityKernel)(
+            kernel.feature_map,
+            scale=kernel.scale,
+            weights=kernel.weights,
+            simulator=kernel.simulator,
+        )
         with override_context(plan=None), metered(isolated=True):
             bound = exact._bind_call(X, None)[0] if is_direct else exact.bind(X.shape[1], 0, X)
             bound.checks_collapse = False

@@ -24,9 +24,7 @@ from qklab.kernels.search.shared import KernelPool, SharedKernel
 from qklab.kernels.surrogate import GaussianSurrogate
 from qklab.kernels.transformer import KernelTransformer
 from qklab.utils.estimators import iterate_components
-from qklab.utils.validation import check_rows
-
-_KERNEL_PARAMETERS = ("kernel", "quantum_kernel")
+from qklab.utils.validation import check_positive, check_rows
 
 
 def _check_columns(name: str) -> Any:
@@ -82,7 +80,9 @@ class KernelSearchCV(GridSearchCV):
     @fit_atomically
     def fit(self, X: ArrayLike, y: Any = None, **params: Any) -> Self:
         """Search and refit. `params` are those of `GridSearchCV.fit`, such as `groups`."""
-        self._check_refit()
+        metrics = self.scoring if isinstance(self.scoring, list | tuple | set | dict) else ()
+        if metrics and self.refit and not (callable(self.refit) or self.refit in metrics):
+            raise ValueError(f"refit must be in {list(metrics)} or False, not {self.refit!r}.")
         candidates = list(ParameterGrid(self.param_grid))
         if not candidates:
             raise ValueError(f"param_grid={self.param_grid!r} has no candidate.")
@@ -114,50 +114,50 @@ class KernelSearchCV(GridSearchCV):
                 search = GridSearchCV(**settings).fit(X, y, **params)
         vars(self).update({name: v for name, v in vars(search).items() if name.endswith("_")})
         self.cv_results_ = restore_results(search.cv_results_)
-        if self.refit or not self.multimetric_:
-            self.best_index_ = (
-                order[search.best_index_]
-                if self.refit
-                else self._select_candidate(self.cv_results_)
-            )
-            self.best_params_ = candidates[self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = self.cv_results_[self._get_column("mean", self.cv_results_)][
-                    self.best_index_
-                ]
         if self.refit:
-            _restore_kernels(self.best_estimator_)
-            if _holds_kernel(self.best_estimator_) and not hasattr(self, "n_features_in_"):
-                check_rows(self.best_estimator_, indexable(X)[0], reset=True)
-                if hasattr(self.best_estimator_, "feature_names_in_"):
-                    self.feature_names_in_ = self.best_estimator_.feature_names_in_
+            self.best_index_ = order[search.best_index_]
+            self._restore_kernels(indexable(X)[0])
+        elif self.multimetric_:
+            return self
+        else:
+            self.best_index_ = self._select_candidate(self.cv_results_)
+        self.best_params_ = candidates[self.best_index_]
+        if not callable(self.refit):
+            self.best_score_ = self._get_scores(self.cv_results_, "mean")[self.best_index_]
         return self
 
-    def _check_refit(self) -> None:
-        is_multimetric = isinstance(self.scoring, list | tuple | set | dict)
-        if (
-            is_multimetric
-            and self.refit
-            and not (callable(self.refit) or self.refit in self.scoring)
-        ):
-            raise ValueError(
-                f"With several metrics, refit must be one of {list(self.scoring)}, a function or "
-                f"False, not {self.refit!r}."
-            )
-
-    def _get_column(self, statistic: str, results: dict) -> str:
+    def _get_scores(self, results: dict, statistic: str) -> np.ndarray:
         name = f"{statistic}_test_{self.refit}"
-        return name if name in results else f"{statistic}_test_score"
+        return results[name if name in results else f"{statistic}_test_score"]
 
     def _select_candidate(self, results: dict) -> int:
         if callable(self.refit):
             return self.refit(results)
-        return int(results[self._get_column("rank", results)].argmin())
+        return int(self._get_scores(results, "rank").argmin())
+
+    def _restore_kernels(self, X: ArrayLike) -> None:
+        """Give `best_estimator_` its own kernels, and the columns that LIBSVM does not record."""
+        model = self.best_estimator_
+        for component in list(iterate_components(model)):
+            if isinstance(component, ProjectedFeatures):
+                vars(component).pop("_shared_kernel", None)
+            name, kernel = _get_kernel(component)
+            if isinstance(kernel, SharedKernel) and not isinstance(component, PrecomputedModel):
+                setattr(component, name, kernel.restore_kernel())
+        if _holds_kernel(model) and not hasattr(model, "n_features_in_"):
+            check_rows(model, X, reset=True)
+            if hasattr(model, "feature_names_in_"):
+                self.feature_names_in_ = model.feature_names_in_
+
+
+def _get_kernel(estimator: Any) -> tuple[str, Any]:
+    """qiskit-machine-learning's `QSVC` has its own name for the parameter."""
+    name = "quantum_kernel" if hasattr(estimator, "quantum_kernel") else "kernel"
+    return name, getattr(estimator, name, None) if hasattr(estimator, "get_params") else None
 
 
 def _holds_kernel(estimator: Any) -> bool:
-    kernel = getattr(estimator, "kernel", None)
-    return isinstance(kernel, Kernel | GaussianSurrogate | SharedKernel)
+    return isinstance(_get_kernel(estimator)[1], Kernel | GaussianSurrogate | SharedKernel)
 
 
 def _map_parameters(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -186,8 +186,7 @@ def _share_kernels(value: Any, pool: KernelPool, is_root: bool = False) -> Any:
         value._shared_kernel = pool.share_kernel(value.create_kernel(), is_direct=False)
         return value
     is_library_estimator = type(value).__module__.startswith("qklab.")
-    name = next((n for n in _KERNEL_PARAMETERS[::-1] if hasattr(value, n)), "")
-    kernel = getattr(value, name, None)
+    name, kernel = _get_kernel(value)
     if not is_kernel_object(kernel):
         # A trainer or an ensemble of ours needs the kernel itself.
         if is_library_estimator:
@@ -205,11 +204,7 @@ def _rank_kernels(model: Any) -> list[tuple[int, float]]:
     """The largest `gamma` comes first, since it asks the most of an approximate simulator."""
     components = [getattr(c, "_shared_kernel", c) for c in iterate_components(model)]
     kernels = [component for component in components if isinstance(component, SharedKernel)]
-    gammas = [getattr(shared.kernel, "gamma", 0) for shared in kernels]
-    return [
-        (shared.index, -gamma if isinstance(gamma, int | float) else 0)
-        for shared, gamma in zip(kernels, gammas, strict=True)
-    ]
+    return [(s.index, -check_positive("gamma", getattr(s.kernel, "gamma", 1))) for s in kernels]
 
 
 def _list_differences(models: list, base: Any) -> list[dict]:
@@ -232,13 +227,3 @@ def _restore_results(candidates: list[dict], positions: np.ndarray, results: dic
         column[is_set] = np.fromiter(values, column.dtype)
         restored[f"param_{name}"] = np.ma.MaskedArray(column, ~is_set)
     return restored | {"params": candidates}
-
-
-def _restore_kernels(model: Any) -> None:
-    for component in list(iterate_components(model)):
-        if isinstance(component, ProjectedFeatures):
-            vars(component).pop("_shared_kernel", None)
-        for name in _KERNEL_PARAMETERS if hasattr(component, "get_params") else ():
-            shared = getattr(component, name, None)
-            if isinstance(shared, SharedKernel) and not isinstance(component, PrecomputedModel):
-                setattr(component, name, shared.restore_kernel())

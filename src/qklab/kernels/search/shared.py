@@ -1,6 +1,7 @@
 """Kernels that the candidates and folds of one search share."""
 
 import copy
+import operator
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import PurePath
@@ -39,12 +40,9 @@ class KernelPool:
 
     def share_kernel(self, kernel: Any, is_direct: bool) -> "SharedKernel":
         """Settings that differ only in `gamma` run the same circuits, and so get one index."""
-        parameters = kernel.get_params(deep=False)
+        parameters = {name: v for name, v in vars(kernel).items() if name == name.strip("_")}
         gamma = self._create_key(parameters.pop("gamma", None))
-        setting = (
-            type(kernel),
-            self._create_key([*parameters.values(), vars(kernel).get("observables")]),
-        )
+        setting = type(kernel), self._create_key(parameters)
         index = self.setting_indices.setdefault(setting, len(self.setting_indices))
         shared = SharedKernel(kernel, is_direct, index, self)
         return self.kernels.setdefault((index, gamma, is_direct), shared)
@@ -88,6 +86,8 @@ class KernelPool:
                     cache.clear()
             self.caches[index, seed] = EntryCache(copy.copy(bound))
         cache = self.caches[index, seed]
+        if (truncating := bound.allow_truncation()) is not bound:  # a copy, which has no cache
+            bound.allow_truncation = lambda: truncating
         bound._embed = partial(self.call_locked, cache.embed)
         bound._compare = partial(self.call_locked, cache.compare, bound)
         bound.checks_collapse = self.is_refitting  # a grid is expected to hold poor scales
@@ -102,8 +102,8 @@ class KernelPool:
         for kernel in self.kernels.values():
             kernel.pool = None
             for bound in kernel.bindings.values():
-                vars(bound).pop("_embed", None)
-                vars(bound).pop("_compare", None)
+                for name in ("_embed", "_compare", "allow_truncation"):
+                    vars(bound).pop(name, None)
 
 
 class SharedKernel:
@@ -118,9 +118,7 @@ class SharedKernel:
         self.pool: KernelPool | None = pool
         self.bindings: dict[tuple, BoundKernel] = {}
         self.training_rows: np.ndarray | None = None
-        self.store = getattr(kernel, "store", None) or getattr(
-            getattr(kernel, "backend", None), "store", None
-        )
+        self.store = kernel._get_store_directory() if isinstance(kernel, Kernel) else None
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
@@ -130,12 +128,14 @@ class SharedKernel:
 
     def __call__(self, X: ArrayLike, Y: ArrayLike) -> np.ndarray:
         """Y holds the training rows, as in LIBSVM's estimators."""
-        left, right = (check_matrix(rows, self.kernel) for rows in (X, X if Y is None else Y))
+        left, right = (check_matrix(rows, self.kernel) for rows in (X, Y))
         bound = self.bind(right.shape[1], None, right)
-        return bound.compute_matrix(left, None if np.array_equal(left, right) else right)
+        if np.array_equal(left, right):
+            return bound.compute_matrix(left, None)
+        is_default = getattr(self.kernel, "feature_map", True) is None
+        return (bound.allow_truncation() if is_default else bound).compute_matrix(left, right)
 
-    def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike) -> np.ndarray:
-        return self(x_vec, y_vec)
+    evaluate = __call__
 
     def accepts_complex_rows(self, n_features: int) -> bool:
         return getattr(self.kernel, "accepts_complex_rows", lambda _: False)(n_features)
@@ -143,9 +143,7 @@ class SharedKernel:
     def bind(self, n_features: int, seed: int | None, training_rows: np.ndarray) -> BoundKernel:
         key = seed, training_rows.shape, hash(training_rows.tobytes())
         if key not in self.bindings:
-            call = (
-                self.pool.call_locked if self.pool else lambda function, *values: function(*values)
-            )
+            call = self.pool.call_locked if self.pool else operator.call
             self.bindings[key] = call(self._bind_rows, seed, training_rows)
         return self.bindings[key]
 
