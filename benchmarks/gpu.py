@@ -17,12 +17,42 @@ import jax.numpy as jnp
 import numpy as np
 from feature_maps import LAYER_COUNTS, build_plain_circuit
 from harness import draw_rows, format_duration, format_shape
+from qiskit.circuit import ParameterVector, QuantumCircuit
 
 from qklab import FidelityKernel
 from qklab.execution.state_cache import clear_state_cache
 
 jax.config.update("jax_enable_x64", True)
 SHAPES = (2000, 10), (2000, 16), (500, 20), (32, 24)
+HEISENBERG_STEPS = 3
+
+
+def build_circuit(name, n_qubits):
+    if name != "Heisenberg":
+        return build_plain_circuit(name, n_qubits)
+    circuit, x = QuantumCircuit(n_qubits), ParameterVector("x", n_qubits)
+    for qubit in range(n_qubits):
+        circuit.ry(x[qubit] + 0.3 * qubit, qubit)
+    for qubit in [*range(n_qubits - 1)] * HEISENBERG_STEPS:
+        for add_gate in (circuit.rxx, circuit.ryy, circuit.rzz):
+            add_gate(x[qubit], qubit, qubit + 1)
+    return circuit
+
+
+def compute_jax_heisenberg_state(group_size, x):
+    """A pair's three gates are cos(x)·I − i·sin(x)·SWAP, and neighbouring pairs are one matrix."""
+    halves, groups = (x + 0.3 * np.arange(len(x))) / 2, {}
+    state = reduce(jnp.kron, jnp.stack([jnp.cos(halves), jnp.sin(halves)], axis=1)[::-1])
+    for first in range(0, len(x) - 1, group_size - 1):
+        width = min(group_size, len(x) - first)
+        indices, matrix = np.arange(2**width), jnp.eye(2**width)
+        for bit, angle in enumerate(x[first : first + width - 1]):
+            swapped = indices ^ ((indices >> bit ^ indices >> bit + 1) & 1) * 3 << bit
+            matrix = jnp.cos(angle) * matrix - 1j * jnp.sin(angle) * matrix[swapped]
+        groups[first] = matrix
+    for first, matrix in [*groups.items()] * HEISENBERG_STEPS:
+        state = jnp.einsum("ij,hjl->hil", matrix, state.reshape(-1, len(matrix), 2**first)).ravel()
+    return state
 
 
 def apply_jax_layer(state, gates, group_size):
@@ -35,6 +65,8 @@ def apply_jax_layer(state, gates, group_size):
 
 def compute_jax_state(name, group_size, x):
     """Each block of diagonal gates is one phase vector, and each CX chain one gather."""
+    if name == "Heisenberg":
+        return compute_jax_heisenberg_state(group_size, x)
     n_qubits, indices = len(x), jnp.arange(2 ** len(x))
     if name == "IQP":
         gates = [np.array([[1, 1], [1, -1]], complex) / np.sqrt(2)] * n_qubits
@@ -78,32 +110,31 @@ def time_bare_product(X):
     return time_call(lambda _: (conjugates @ states.T)[0, 0].item(), X)[0]
 
 
+def time_peer(peer, name, circuit, X):
+    if peer == "jax":
+        timings = [time_call(build_jax_kernel(name, group_size), X) for group_size in (5, 6)]
+        return min(timings, key=lambda timing: timing[0])
+    kernel = FidelityKernel(circuit, simulator="statevector")
+    kernel(X[:2])  # compiles, so that a call of many seconds need not be repeated
+    return time_call(kernel, X, 5 if X.shape[1] <= 10 else 0)
+
+
 def main(peers):
-    print("| Map | Size | GPU | JAX | Speed-up | CPU | Speed-up | Bare product | Ours over it |")
-    print("|" + " --- |" * 9)
+    header = ["Map", "Rows × qubits", "GPU", *(f"{peer}, and over ours" for peer in peers)]
+    print(f"| {' | '.join(header)} | Bare product |\n|" + "---|" * (len(header) + 1))
     for shape in SHAPES:
         X = draw_rows(*shape)
         product_seconds = time_bare_product(X)
-        for name in ("IQP", "RY-RZ-CX"):
-            circuit = build_plain_circuit(name, X.shape[1])
+        for name in ("IQP", "RY-RZ-CX", "Heisenberg"):
+            circuit = build_circuit(name, X.shape[1])
             seconds, matrix = time_call(FidelityKernel(circuit, simulator="gpu"), X)
             cupy.get_default_memory_pool().free_all_blocks()
-            cpu_kernel = FidelityKernel(circuit, simulator="statevector")
-            timings = {
-                "jax": lambda: [time_call(build_jax_kernel(name, k), X) for k in (5, 6)],  # noqa: B023
-                # A call of many seconds is not repeated; its code is loaded by then.
-                "cpu": lambda: [time_call(cpu_kernel, X, int(X.shape[1] <= 16))],  # noqa: B023
-            }
             cells = [name, format_shape(X), format_duration(seconds)]
-            for peer, time_peer in timings.items():
-                if peer not in peers or (peer == "cpu" and X.shape[1] > 20):
-                    cells += "", ""
-                    continue
-                peer_seconds, peer_matrix = min(time_peer(), key=lambda timing: timing[0])
+            for peer in peers:
+                peer_seconds, peer_matrix = time_peer(peer, name, circuit, X)
                 np.testing.assert_allclose(matrix, peer_matrix, rtol=0, atol=1e-10)
-                cells += format_duration(peer_seconds), f"{peer_seconds / seconds:.3g}×"
-            cells += format_duration(product_seconds), f"{seconds / product_seconds:.3g}×"
-            print(f"| {' | '.join(cells)} |", flush=True)
+                cells.append(f"{format_duration(peer_seconds)}, {peer_seconds / seconds:.3g}×")
+            print(f"| {' | '.join(cells)} | {format_duration(product_seconds)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import ROOT
+from support import ROOT, downloaded
 
 DIRECTORY = ROOT / "notebooks/tutorials"
 every_tutorial = pytest.mark.parametrize(
@@ -24,7 +24,10 @@ def check_outputs(notebook):
 
 @pytest.mark.slow
 @every_tutorial
-def test_tutorial_runs(path):
+def test_tutorial_runs(path, monkeypatch):
+    if "projections" in path.stem:
+        downloaded("car-t")
+        monkeypatch.setenv("QKLAB_TUTORIAL_ROWS", "8")
     notebook = nbformat.read(path, 4)
     check_outputs(NotebookClient(notebook, timeout=600).execute(cwd=DIRECTORY))
 

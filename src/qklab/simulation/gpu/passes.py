@@ -97,7 +97,7 @@ def plan_passes(operations: Sequence[Operation], n_qubits: int) -> list[Pass | D
         cnots, taken, deferred = [], [], []
         if pending and isinstance(pending[0], Permutation):
             cnots, pending = pending[0].cnots, pending[1:]
-        tile_qubits, blocked_qubits, phases = set(range(min(_LOW_BITS, n_qubits))), set(), None
+        tile_qubits, blocked_qubits, phases = set(range(_LOW_BITS)), set(), None
         for index, operation in enumerate(pending):
             if isinstance(operation, Gate):
                 qubits = set(operation.qubits)
@@ -118,7 +118,7 @@ def run_passes(
     passes: list[Pass | Dense],
     states: Array,
     matrices: Array,
-    slot_values: Array = None,
+    slot_values: Array,
     initial_count: int = 0,
 ) -> None:
     """Apply `passes` to `states` in place. `initial_count` goes to the first of them."""

@@ -43,7 +43,7 @@ class ArrayProgram:
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        self.expressions, self.n_qubits = schedule.expressions, max(2, schedule.n_qubits)
+        self.expressions, self.n_qubits = schedule.expressions, schedule.n_qubits
         self.operations: list[Operation] = []
         self._pairs = _convert_layer(schedule.stages[0], self.n_qubits)
         self.initial_count, self._matrix_indices = len(self._pairs), dict[tuple, int]()

@@ -1,6 +1,7 @@
 """The `Simulator` that keeps statevectors on a GPU."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,8 @@ from qklab.circuits.keys import KeyedCircuit
 from qklab.simulation.base import Pullback, Simulator, UnsupportedError, project_bloch_vectors
 from qklab.simulation.gpu import device, operations
 from qklab.simulation.gpu.device import Array, DeviceStates, copy_to_host, get_namespace, has_gpu
-from qklab.simulation.gpu.passes import Pass, plan_passes, run_passes
 from qklab.simulation.gpu.program import PAIR_PAULIS, ArrayProgram, list_layer_gates
 from qklab.simulation.program.expressions import backpropagate_expressions, evaluate_expressions
-from qklab.simulation.program.lowering import Dense
 from qklab.simulation.program.scheduling import get_schedule
 from qklab.simulation.statevector.simulator import StatevectorSimulator
 from qklab.utils.cache import get_cached
@@ -20,10 +19,7 @@ from qklab.utils.memory import TooLargeError, get_block_bytes, get_memory_limit,
 
 
 class ArraySimulator(Simulator):
-    """Runs the fused program as array operations: on CuPy if there is a GPU, else on NumPy.
-
-    The state of one qubit is padded with a second, idle qubit.
-    """
+    """Runs the fused program as array operations: on CuPy if there is a GPU, else on NumPy."""
 
     has_adjoint = True
     fills_upper_triangle = True
@@ -37,7 +33,7 @@ class ArraySimulator(Simulator):
         return int(device.probe_device().free_bytes * device.get_device_fraction() / 6)
 
     def get_state_bytes(self, circuit: KeyedCircuit) -> int:
-        return 16 * 2 ** max(2, circuit.n_qubits)
+        return 16 * 2**circuit.n_qubits
 
     def prepare_states(
         self, circuit: KeyedCircuit, rows: np.ndarray, sensitivity: float = 2.0
@@ -45,8 +41,7 @@ class ArraySimulator(Simulator):
         self._require_states(circuit, len(rows))
         device.trim_memory_pool(4 * self.block_bytes)
         if (program := _get_program(circuit)) is None:
-            states = StatevectorSimulator().prepare_states(circuit, rows)
-            return DeviceStates(np.pad(states, ((0, 0), (0, max(0, 4 - states.shape[1])))))
+            return DeviceStates(StatevectorSimulator().prepare_states(circuit, rows))
         states = get_namespace().empty((len(rows), 2**program.n_qubits), complex)
         slot_values = _evaluate_slots(program, rows)
         for block in partition_rows(len(rows), program.row_bytes, self.block_bytes // 2):
@@ -61,29 +56,18 @@ class ArraySimulator(Simulator):
         return copy_to_host(_square_moduli(products, is_symmetric=right is None))
 
     def compute_probabilities(self, states: DeviceStates, bases: np.ndarray) -> np.ndarray:
-        xp, (_, n_qubits, _) = get_namespace(), bases.shape
-        polar, azimuth = np.pad(bases, ((0, 0), (0, n_qubits % 2), (0, 0))).transpose(2, 0, 1)
-        cosines, sines, phases = np.cos(polar / 2), np.sin(polar / 2), np.exp(-1j * azimuth)
-        gates = np.array([[cosines, sines * phases], [-sines, cosines * phases]])
-        products = np.einsum("acuk,bduk->ukabcd", gates[..., 1::2], gates[..., ::2])
-        matrices = xp.asarray(products.reshape(len(bases), -1, 4, 4), order="C")
-        passes = _plan_layer(max(2, n_qubits))
-        probabilities = np.empty((len(states) * len(bases), 2**n_qubits))
-        row_bytes = states.array[:1].nbytes + matrices[0].nbytes
-        for block in partition_rows(len(probabilities), row_bytes, self.block_bytes // 4):
-            rows, basis_indices = xp.divmod(xp.arange(block.start, block.stop), len(bases))
-            rotated = states.array[rows]
-            run_passes(passes, rotated, matrices[basis_indices])
-            probabilities[block] = copy_to_host(_square_moduli(rotated[:, : 2**n_qubits]))
-        return probabilities.reshape(len(states), len(bases), -1)
+        """On the host: the result is larger than the states, so it would take longer to copy."""
+        return StatevectorSimulator().compute_probabilities(copy_to_host(states.array), bases)
 
     def compute_expectations(self, states: DeviceStates, bases: np.ndarray) -> np.ndarray:
-        return project_bloch_vectors(_compute_bloch_vectors(states.array, bases.shape[1]), bases)
+        if bases.shape[1] == 1:
+            return super().compute_expectations(states, bases)
+        return project_bloch_vectors(_compute_bloch_vectors(states.array), bases)
 
     def differentiate_overlaps(
         self, circuit: KeyedCircuit, rows: np.ndarray
     ) -> tuple[np.ndarray, Pullback]:
-        if _get_program(circuit) is None:
+        if (program := _get_program(circuit)) is None:
             return StatevectorSimulator().differentiate_overlaps(circuit, rows)
         xp, states = get_namespace(), self.prepare_states(circuit, rows).array
         products = operations.compute_inner_products(states)
@@ -91,13 +75,13 @@ class ArraySimulator(Simulator):
         def compute_cotangents(gradient: Array, block: slice) -> Array:
             return (2 * gradient[block] * xp.conj(products[block])) @ states
 
-        pull_back = self._create_pullback(circuit, rows, states, compute_cotangents)
+        pull_back = partial(self._pull_back, program, rows, states, compute_cotangents)
         return copy_to_host(_square_moduli(products, is_symmetric=True)), pull_back
 
     def differentiate_bloch_vectors(
         self, circuit: KeyedCircuit, rows: np.ndarray
     ) -> tuple[np.ndarray, Pullback]:
-        if _get_program(circuit) is None:
+        if (program := _get_program(circuit)) is None:
             return StatevectorSimulator().differentiate_bloch_vectors(circuit, rows)
         xp, states = get_namespace(), self.prepare_states(circuit, rows).array
 
@@ -107,35 +91,27 @@ class ArraySimulator(Simulator):
             observables = xp.einsum("rpkb,bpij->krij", weights, xp.asarray(PAIR_PAULIS))
             return sum(
                 operations.apply_matrix(states[block], observables[index], qubits)
-                for qubits, index in list_layer_gates(max(2, circuit.n_qubits))
+                for qubits, index in list_layer_gates(circuit.n_qubits)
             )
 
-        pull_back = self._create_pullback(circuit, rows, states, compute_cotangents)
-        return _compute_bloch_vectors(states, circuit.n_qubits), pull_back
+        pull_back = partial(self._pull_back, program, rows, states, compute_cotangents)
+        return _compute_bloch_vectors(states), pull_back
 
-    def _create_pullback(
+    def _pull_back(
         self,
-        circuit: KeyedCircuit,
+        program: ArrayProgram,
         rows: np.ndarray,
         states: Array,
         compute_cotangents: Callable[[Array, slice], Array],
-    ) -> Pullback:
-        program = _get_program(circuit)
-        assert program is not None
-
-        def pull_back(gradient: np.ndarray) -> np.ndarray:
-            slot_values, device_gradient = _evaluate_slots(program, rows), xp.asarray(gradient)
-            parts = [
-                program.run_adjoint(
-                    slot_values[b], states[b], compute_cotangents(device_gradient, b)
-                )
-                for b in partition_rows(len(rows), program.row_bytes, self.block_bytes // 4)
-            ]
-            slot_gradients = copy_to_host(xp.ascontiguousarray(xp.concatenate(parts)[:, :-1]))
-            return backpropagate_expressions(program.expressions, rows, slot_gradients)
-
-        xp = get_namespace()
-        return pull_back
+        gradient: np.ndarray,
+    ) -> np.ndarray:
+        slot_values, gradient = _evaluate_slots(program, rows), get_namespace().asarray(gradient)
+        parts = [
+            program.run_adjoint(slot_values[b], states[b], compute_cotangents(gradient, b))
+            for b in partition_rows(len(rows), program.row_bytes, self.block_bytes // 4)
+        ]
+        slot_gradients = copy_to_host(get_namespace().concatenate(parts)[:, :-1].copy())
+        return backpropagate_expressions(program.expressions, rows, slot_gradients)
 
     def _require_states(self, circuit: KeyedCircuit, row_count: int) -> None:
         limit = 2 * device.probe_device().free_bytes // 3 if has_gpu() else get_memory_limit()
@@ -155,13 +131,8 @@ class GPUSimulator(ArraySimulator):
             raise ValueError(f'simulator="gpu" found no usable NVIDIA GPU. {error}')
 
 
-def _plan_layer(n_qubits: int) -> list[Pass | Dense]:
-    key = "array layer", has_gpu(), n_qubits
-    return get_cached(key, lambda: plan_passes(list_layer_gates(n_qubits), n_qubits))
-
-
-def _compute_bloch_vectors(states: Array, n_qubits: int) -> np.ndarray:
-    gates = list_layer_gates(max(2, n_qubits))
+def _compute_bloch_vectors(states: Array) -> np.ndarray:
+    gates = list_layer_gates(n_qubits := states.shape[1].bit_length() - 1)
     reduced = [operations.reduce_to_pair(states, states, gate.qubits) for gate in gates]
     densities = copy_to_host(get_namespace().stack(reduced))
     vectors = np.tensordot(densities, PAIR_PAULIS, ([2, 3], [3, 2])).real  # (pair, row, bit, axis)
@@ -169,7 +140,7 @@ def _compute_bloch_vectors(states: Array, n_qubits: int) -> np.ndarray:
 
 
 def _get_program(circuit: KeyedCircuit) -> ArrayProgram | None:
-    """Return `None` for a circuit without a fused program, whose states come from the CPU."""
+    """Return `None` for one qubit, or without a fused program: those states come from the CPU."""
 
     def translate() -> ArrayProgram | None:
         try:
@@ -177,7 +148,7 @@ def _get_program(circuit: KeyedCircuit) -> ArrayProgram | None:
         except UnsupportedError:
             return None
 
-    if get_amplitude_gate(circuit.circuit):
+    if circuit.n_qubits == 1 or get_amplitude_gate(circuit.circuit):
         return None
     return get_cached(("array program", has_gpu(), circuit.key), translate)
 
