@@ -17,26 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from feature_maps import LAYER_COUNTS, build_plain_circuit
 from harness import draw_rows, format_duration, format_shape
-from qiskit.circuit import ParameterVector, QuantumCircuit
 
 from qklab import FidelityKernel
 from qklab.execution.state_cache import clear_state_cache
 
 jax.config.update("jax_enable_x64", True)
 SHAPES = (2000, 10), (2000, 16), (500, 20), (32, 24)
-HEISENBERG_STEPS = 3
-
-
-def build_circuit(name, n_qubits):
-    if name != "Heisenberg":
-        return build_plain_circuit(name, n_qubits)
-    circuit, x = QuantumCircuit(n_qubits), ParameterVector("x", n_qubits)
-    for qubit in range(n_qubits):
-        circuit.ry(x[qubit] + 0.3 * qubit, qubit)
-    for qubit in [*range(n_qubits - 1)] * HEISENBERG_STEPS:
-        for add_gate in (circuit.rxx, circuit.ryy, circuit.rzz):
-            add_gate(x[qubit], qubit, qubit + 1)
-    return circuit
 
 
 def compute_jax_heisenberg_state(group_size, x):
@@ -50,7 +36,7 @@ def compute_jax_heisenberg_state(group_size, x):
             swapped = indices ^ ((indices >> bit ^ indices >> bit + 1) & 1) * 3 << bit
             matrix = jnp.cos(angle) * matrix - 1j * jnp.sin(angle) * matrix[swapped]
         groups[first] = matrix
-    for first, matrix in [*groups.items()] * HEISENBERG_STEPS:
+    for first, matrix in [*groups.items()] * LAYER_COUNTS["Heisenberg"]:
         state = jnp.einsum("ij,hjl->hil", matrix, state.reshape(-1, len(matrix), 2**first)).ravel()
     return state
 
@@ -126,7 +112,7 @@ def main(peers):
         X = draw_rows(*shape)
         product_seconds = time_bare_product(X)
         for name in ("IQP", "RY-RZ-CX", "Heisenberg"):
-            circuit = build_circuit(name, X.shape[1])
+            circuit = build_plain_circuit(name, X.shape[1])
             seconds, matrix = time_call(FidelityKernel(circuit, simulator="gpu"), X)
             cupy.get_default_memory_pool().free_all_blocks()
             cells = [name, format_shape(X), format_duration(seconds)]

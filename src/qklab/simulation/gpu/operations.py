@@ -63,7 +63,7 @@ def launch_reduction(kets: Array, bras: Array, qubits: Sequence[int]) -> Array:
     n_qubits = kets.shape[1].bit_length() - 1
     part_bits = min(n_qubits - 2, (_PARTIAL_SUM_COUNT // len(kets)).bit_length())
     sums = get_namespace().empty((len(kets), 2**part_bits, 4, 4), complex)
-    sizes = np.int64([n_qubits, part_bits, *(1 << qubit for qubit in qubits)])
+    sizes = map(np.int64, (n_qubits, part_bits, 1 << qubits[0], 1 << qubits[1]))
     launch = sum_outer_products[-(-sums.size // THREAD_COUNT), THREAD_COUNT]
     launch(kets.ravel(), bras.ravel(), sums.ravel(), *sizes)
     return sums.sum(axis=1)

@@ -80,7 +80,7 @@ class Pass:
 
         angles = target.view(float) if angles is None else angles  # unread, but it needs a type
         arrays = source, target, matrices, angles, self.steps, self.offsets, self.origins
-        sizes = np.int32([self.n_qubits, matrices.shape[1], initial_count])
+        sizes = map(np.int32, (self.n_qubits, matrices.shape[1], initial_count))
         launch = run_tiles[len(target) * self.origins.shape[1], THREAD_COUNT]
         launch(*(array.ravel() for array in arrays), *sizes)
 
@@ -94,10 +94,10 @@ def plan_passes(operations: Sequence[Operation], n_qubits: int) -> list[Pass | D
             passes.append(pending[0])
             del pending[0]
             continue
-        cnots, taken, deferred = [], [], []
+        cnots, taken, deferred = [], list[Operation](), list[Operation]()
         if pending and isinstance(pending[0], Permutation):
             cnots, pending = pending[0].cnots, pending[1:]
-        tile_qubits, blocked_qubits, phases = set(range(_LOW_BITS)), set(), None
+        tile_qubits, blocked_qubits, phases = set(range(_LOW_BITS)), set[int](), None
         for index, operation in enumerate(pending):
             if isinstance(operation, Gate):
                 qubits = set(operation.qubits)
@@ -127,7 +127,7 @@ def run_passes(
         i for i, step in enumerate(passes) if isinstance(step, Pass) and not step.is_in_place
     ]
     # Each permutation moves the states to the other buffer, and the last one to `states`.
-    spare = xp.empty_like(states) if copying else None
+    spare: Array = xp.empty_like(states) if copying else None
     if len(copying) % 2:
         source, spare = spare, states
         if not initial_count:
