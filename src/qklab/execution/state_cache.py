@@ -61,7 +61,7 @@ def get_states(simulator: Simulator, request: Request, rows: Embedding) -> State
 
 
 def _get_limit() -> int:
-    return min(GIB // 2, get_memory_limit() // 16)
+    return min(GIB // 8, get_memory_limit() // 16)
 
 
 def _add_batch(batch: _Batch) -> None:

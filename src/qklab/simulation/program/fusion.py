@@ -43,10 +43,10 @@ class Program(NamedTuple):
 
 
 class _Operation(NamedTuple):
-    """Adjacent operations with equal `kind` and `index` form one step. Masks hold qubits."""
+    """Adjacent operations with equal `kind` and `step_id` form one step. Masks hold qubits."""
 
     kind: int
-    index: int
+    step_id: int
     mask: int
     local_mask: int
     gate: Any

@@ -84,9 +84,9 @@ def _list_entries(context: Any, builder: Any, signature: Any, arguments: Any) ->
     return [builder.gep(base, [start]) for start in cgutils.unpack_tuple(builder, arguments[1])]
 
 
-def _shuffle(builder: Any, left: Any, right: Any, indices: Sequence[int]) -> Any:
+def _shuffle(builder: Any, pair: Sequence[Any], indices: Sequence[int]) -> Any:
     mask = ir.VectorType(ir.IntType(32), len(indices))(list(indices))
-    return builder.shuffle_vector(left, right, mask)
+    return builder.shuffle_vector(*pair, mask)
 
 
 @intrinsic
@@ -97,8 +97,8 @@ def gather(_: Any, array: Any, starts: Any, offset: Any) -> Any:
         addresses = _list_entries(context, builder, signature, arguments)
         parts = [builder.load(address, align=8) for address in addresses]
         for width in (4, 8):
-            parts = [_shuffle(builder, *pair, range(width)) for pair in batched(parts, 2)]
-        halves = [_shuffle(builder, *parts, range(part, 2 * LANES, 2)) for part in range(2)]
+            parts = [_shuffle(builder, pair, range(width)) for pair in batched(parts, 2)]
+        halves = [_shuffle(builder, parts, range(part, 2 * LANES, 2)) for part in range(2)]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(_lanes, 2)(array, starts, types.intp), generate_code
@@ -110,7 +110,7 @@ def scatter(_: Any, array: Any, starts: Any, offset: Any, real: Any, imaginary: 
 
     def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for lane, address in enumerate(_list_entries(context, builder, signature, arguments)):
-            builder.store(_shuffle(builder, *arguments[3:], (lane, LANES + lane)), address, align=8)
+            builder.store(_shuffle(builder, arguments[3:], (lane, LANES + lane)), address, align=8)
 
     return types.void(array, starts, types.intp, _lanes, _lanes), generate_code
 

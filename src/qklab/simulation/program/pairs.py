@@ -21,7 +21,7 @@ from qklab.simulation.program.lowering import (
     flatten_groups,
 )
 
-_IDENTITY = np.eye(4)
+_IDENTITY, _HADAMARD = np.eye(4), np.array([[1, 1], [1, -1]]) / 2**0.5
 _ROUNDING_ERROR = 1e-14
 
 
@@ -119,11 +119,11 @@ def _build_pair(qubits: tuple[int, ...], gates: list[Primitive], constants: dict
             constant = _IDENTITY + 0j
             continue
         if isinstance(gate, Rotation):
-            slot, matrix = gate.slot, _build_matrix(Rotation, indices, *gate.quaternion)
+            slot, matrix = gate.slot, _build_matrix("Rotation", indices, *gate.quaternion)
         elif isinstance(gate, Phase):
-            slot, matrix = gate.slot, _build_matrix(Phase, indices, gate.weight)
+            slot, matrix = gate.slot, _build_matrix("Phase", indices, gate.weight)
         else:
-            slot, matrix = FIXED, _build_matrix(type(gate), indices)
+            slot, matrix = FIXED, _build_matrix(type(gate).__name__, indices)
         if slot in constants:
             half_angle, slot = constants[slot] / 2, FIXED
             matrix = math.cos(half_angle) * _IDENTITY + math.sin(half_angle) * matrix
@@ -137,15 +137,15 @@ def _build_pair(qubits: tuple[int, ...], gates: list[Primitive], constants: dict
 
 
 @lru_cache(maxsize=256)
-def _build_matrix(kind: type, indices: tuple[int, ...], *numbers: float) -> np.ndarray:
+def _build_matrix(kind: str, indices: tuple[int, ...], *numbers: float) -> np.ndarray:
     """Return a constant gate's matrix, or the matrix that multiplies sin(θ/2)."""
-    if kind is Rotation:
+    if kind == "Rotation":
         w, x, y, z = numbers
         matrix = np.array([[w - 1j * z, -y - 1j * x], [y - 1j * x, w + 1j * z]])
-    elif kind is Phase:
+    elif kind == "Phase":
         matrix = 2j * numbers[0] * np.diag([1, -1, -1, 1][: 2 ** len(indices)])
     else:
-        matrix = _IDENTITY[[0, 3, 2, 1]] if kind is Cnot else np.array([[1, 1], [1, -1]]) / 2**0.5
+        matrix = _IDENTITY[[0, 3, 2, 1]] if kind == "Cnot" else _HADAMARD
     return _expand_matrix(matrix, indices)
 
 
