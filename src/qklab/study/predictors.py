@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.pipeline import Pipeline
 
 import qklab
@@ -50,43 +50,49 @@ def get_inputs(method: Predictor, fold: Fold) -> tuple[np.ndarray, np.ndarray]:
 
 
 def build_pipeline(method: Predictor, fold: Fold, transformer: Any = None) -> Pipeline:
-    """Return the fold's preprocessing, with a last step `model` that is still to be set.
-
-    `transformer` is the reference that a data set's `preprocess` may name.
-    """
+    """Return the fold's preprocessing. `transformer` is a reference that `preprocess` may name."""
     preprocess = "none" if method.model == "precomputed" else transformer or fold.preprocess
-    return Pipeline(
-        [*build_preprocessor(preprocess, fold.n_features).steps, ("model", "passthrough")]
-    )
+    return build_preprocessor(preprocess, fold.n_features)
 
 
-def build_candidates(method: Predictor, fold: Fold, rows: np.ndarray) -> Iterator[tuple[dict, Any]]:
-    """Yield each candidate's swept values and estimator, given the preprocessed training `rows`.
+class Candidate(NamedTuple):
+    """One setting of a method. With a `kernel`, the `estimator` takes its precomputed matrix."""
 
-    A kernel without a `scale` or `gamma` starts from the width at which its median entry is 1/e.
-    Under `preprocess: none`, a circuit gets the rows as they are.
+    values: dict[str, Any]
+    method: Predictor
+    kernel: Any
+    estimator: Any
+
+
+def build_candidates(method: Predictor, fold: Fold, rows: np.ndarray) -> Iterator[Candidate]:
+    """Yield the method's candidates for the preprocessed training `rows`.
+
+    Those that differ only in the estimator share one kernel object. A kernel without a `scale` or
+    `gamma` starts from the width at which its median entry is 1/e, except that under
+    `preprocess: none` a circuit gets the rows as they are.
     """
-    seed, kernels = derive_seed(fold.seed, "model"), {}
+    seed = derive_seed(fold.seed, "model")
+    kernels: dict[str, Any] = {}
     scales: dict[str, float] = {}
-    for values, candidate in method.list_candidates():
-        if candidate.model not in candidate.model_keys:
-            yield values, candidate.create_estimator(seed)
+    for values, each in method.list_candidates():
+        if each.model not in each.model_keys:
+            yield Candidate(values, each, None, each.create_estimator(seed))
             continue
-        estimator = candidate.create_kernel_estimator(fold.task, seed)
-        overrides: dict[str, Any] = {"random_state": seed}
-        if candidate.model == "rbf":
-            overrides["gamma"] = candidate.gamma or compute_median_gamma(rows)
-        elif candidate.is_quantum and candidate.scale is None and fold.preprocess != "none":
-            key = repr(candidate.model_dump(exclude={"C", "estimator_arguments", "bandwidth"}))
-            scales[key] = scales.get(key) or find_median_scale(candidate, rows)
-            overrides["scale"] = scales[key] / candidate.bandwidth
-        key = repr(candidate.model_dump(exclude={"C", "estimator_arguments"}))
-        if candidate.model == "precomputed":
-            kernels[key] = MatrixKernel(candidate.gram_matrix)
+        estimator = each.create_kernel_estimator(fold.task, seed).set_params(kernel="precomputed")
+        key = repr(each.model_dump(exclude={"C", "estimator_arguments"}))
+        if each.model == "precomputed":
+            kernels.setdefault(key, MatrixKernel(each.gram_matrix))
         elif key not in kernels:
-            train = partial(_train_kernel, estimator, rows, fold)
-            kernels[key] = build_kernel(candidate, rows, 1.0, fold.name, train, **overrides)
-        yield values, estimator.set_params(kernel=kernels[key])
+            overrides: dict[str, Any] = {"random_state": seed}
+            if each.model == "rbf":
+                overrides["gamma"] = each.gamma or compute_median_gamma(rows)
+            elif each.scale is None and fold.preprocess != "none":
+                circuit = repr(each.model_dump(exclude={"C", "estimator_arguments", "bandwidth"}))
+                scales[circuit] = scales.get(circuit) or find_median_scale(each, rows)
+                overrides["scale"] = scales[circuit] / each.bandwidth
+            train = partial(_train_kernel, clone(estimator), rows, fold)
+            kernels[key] = build_kernel(each, rows, 1.0, fold.name, train, **overrides)
+        yield Candidate(values, each, kernels[key], estimator)
 
 
 def _train_kernel(estimator: Any, rows: np.ndarray, fold: Fold, kernel: Any) -> Any:
