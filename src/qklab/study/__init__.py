@@ -7,8 +7,10 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "config.params": ["Study", "open_study"],
         "config.method": ["Detector", "Method"],
+        "config.adaptation": ["Adapter"],
         "stages": ["open_stage"],
         "grid": ["run_grid"],
+        "domains": ["draw_domain_samples"],
         "entries": ["Entry", "list_bandwidths", "list_entries"],
         "splits": [
             "LabelledTable",
@@ -34,6 +36,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "compare_methods",
             "compare_predictions",
             "compute_interval",
+            "fit_slopes",
             "summarize_predictions",
             "summarize_scores",
         ],
@@ -47,7 +50,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "summarize_metrics",
         ],
         "results": ["read_table", "write_json", "write_results", "write_table"],
-        "baselines": ["RBFKernel"],
+        "baselines": ["RBFKernel", "compute_default_gamma"],
         "exploration": [
             "estimate_cost",
             "load_fitted_model",

@@ -55,16 +55,20 @@ class _Hasher(NumpyHasher):
             return (set(value),)  # which joblib sorts
         if isinstance(value, property | cached_property | classmethod | staticmethod):
             return tuple(getattr(value, name, None) for name in ("fget", "func", "__func__"))
-        if isinstance(value, FunctionType) and _is_user_defined(value):
-            names = sorted(set(_list_names(value.__code__)) & value.__globals__.keys())
-            variables = [value.__globals__[name] for name in names]
-            variables += [cell.cell_contents for cell in value.__closure__ or ()]
-            return value.__code__, value.__defaults__, value.__kwdefaults__, variables
-        if isinstance(value, type) and _is_user_defined(value):
+        if isinstance(value, FunctionType):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            if not is_installed(value.__module__ or "__main__"):
+                names = sorted(set(_list_names(value.__code__)) & value.__globals__.keys())
+                cells += [value.__globals__[name] for name in names]
+            elif "<" not in value.__qualname__:  # pickled by name, unlike a closure or a lambda
+                return None
+            return value.__code__, value.__defaults__, value.__kwdefaults__, cells
+        if isinstance(value, type) and not is_installed(value.__module__):
             members = {
                 name: member
                 for name, member in vars(value).items()
-                if callable(member) or not name.startswith(("__", "_abc_"))
+                if not name.startswith(("__annotat", "_abc_"))
+                and (callable(member) or not name.startswith("__"))
             }
             return value.__name__, value.__bases__, members
         if hasattr(type(value), "get_run_key"):
@@ -72,11 +76,6 @@ class _Hasher(NumpyHasher):
         if hasattr(type(value), "cache_info"):  # a function under `functools.cache`
             return (value.__wrapped__,)
         return None
-
-
-def _is_user_defined(value: FunctionType | type) -> bool:
-    is_local = "<" in value.__qualname__  # a closure or a lambda, which has no importable name
-    return is_local or not is_installed(value.__module__ or "__main__")
 
 
 def _list_names(code: CodeType) -> Iterator[str]:

@@ -69,6 +69,7 @@ def read_table(path: Path | str) -> pd.DataFrame:
 
 
 def write_json(content: object, path: Path) -> None:
+    """Write `content` as indented JSON, whole or not at all."""
     write_text(json.dumps(content, indent=2) + "\n", path)
 
 

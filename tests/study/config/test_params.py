@@ -4,12 +4,13 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 from support import ROOT
 
 import qklab.study
-from qklab.study.config.controls import list_entries
+from qklab.study import list_entries
 
 LOF = "sklearn.neighbors:LocalOutlierFactor"
 MAPS = """
@@ -98,6 +99,13 @@ def with_method(**settings):
             with_method(model="swap", sweep={"reps": [1, 2]}, control="isolation_forest"),
             "new has 2 candidates and isolation_forest has 1",
         ),
+        (
+            {"kernels.methods.rbf.label": "A", "kernels.methods.swap.label": "A"},
+            "rbf.label: swap has",
+        ),
+        ({"table.metric": "r2"}, "table.metric: r2 is a metric for regression"),
+        ({"table.preprocess": "scale"}, "table.preprocess: choose from none"),
+        (with_method(model="swap", simulator="cpu"), "new.simulator: choose from auto"),
         ({"kernels.methods.vs_rbf_max": {"model": "rbf"}}, "the results of vs_rbf have this name"),
         (
             {"table.others": {"a": {"path": "data/raw/mnist_8x8.csv", "label": "y"}}},
@@ -133,11 +141,15 @@ def test_open_study_parses_as_dvc_does(study_directory):
         qklab.study.open_study(root=study_directory.root)
 
 
-def test_open_study_reads_format_1_unchanged(study_directory):
-    path = shutil.copy(ROOT / "tests/fixtures/params-v1.yaml", study_directory.root / "params.yaml")
+@pytest.mark.parametrize("version", [1, 2])
+def test_open_study_reads_released_formats_unchanged(study_directory, version):
+    path = shutil.copy(
+        ROOT / f"tests/fixtures/params-v{version}.yaml", study_directory.root / "params.yaml"
+    )
     study = study_directory.study
     assert study.params.model_dump(exclude_unset=True) == YAML(typ="safe").load(path)
-    assert study.is_enabled("anomaly") and not study.is_enabled("training")
+    assert study.is_enabled("anomaly") and study.is_enabled("training") == (version == 2)
+    assert not study.is_enabled("supervised")
 
 
 def test_reference_follows_edit_to_imported_file(directory):
@@ -149,6 +161,23 @@ def test_reference_follows_edit_to_imported_file(directory):
     assert get_gates() == {"ry": 1}
     (directory.root / "methods/helpers.py").write_text("GATE = 'rx'")
     assert get_gates() == {"rx": 1}
+
+
+@pytest.mark.parametrize("reference", ["mylab:build_map", "methods/outer.py:build_map"])
+def test_open_study_refuses_code_that_dvc_cannot_track(directory, tmp_path, monkeypatch, reference):
+    (tmp_path / "mylab.py").write_text("from qklab import iqp_map as build_map")
+    (directory.root / "methods/outer.py").write_text("from mylab import build_map")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ValueError, match="would not notice an edit to the module mylab"):
+        qklab.study.open_study(root=directory.set(with_map(reference)).root)
+
+
+def test_feature_map_loads_from_openqasm(directory):
+    source = 'OPENQASM 3; include "stdgates.inc"; input float[64] a; qubit[1] q; ry(a) q[0];'
+    (directory.root / "methods/map.qasm").write_text(source)
+    method = directory.set(with_map("methods/map.qasm")).study.params.kernels.methods["new"]
+    rows = np.array([[0.0], [2.0]])
+    assert qklab.study.build_kernel(method, rows)(rows)[0, 1] == pytest.approx(np.cos(1) ** 2)
 
 
 def test_reference_loads_on_worker_without_files(directory, tmp_path):
@@ -163,16 +192,17 @@ def test_reference_loads_on_worker_without_files(directory, tmp_path):
     assert output.split() == [b"2.0", b"3"]
 
 
-def test_list_entries_gives_control_equal_effort(study_directory):
+def test_list_entries_gives_control_as_many_candidates(study_directory):
     methods = {
         "rbf": {"model": "rbf"},
         "plain": {"model": "swap"},
         "swept": {"model": "swap", "sweep": {"scale": [1, 2], "reps": [1, 2, 3]}},
         "learned": {"model": "swap", "trained": True},
     }
-    entries = list_entries(
-        study_directory.set({"kernels.methods": methods}).study.params.kernels.methods
-    )
+    configured = study_directory.set({"kernels.methods": methods}).study.params.kernels.methods
+    entries = {entry.name: entry for entry in list_entries(configured)}
+    assert entries["swept_surrogate"].method.candidate_count == 6
+    assert entries["learned_unentangled"].method.trained
     paired = [entries[entries[name].control_runs].method for name in list(methods)[1:]]
     assert [(m.candidate_count, m.trained) for m in paired] == [(1, False), (6, False), (1, True)]
     assert 1 in paired[1].sweep["bandwidth"]

@@ -7,11 +7,12 @@ from sklearn.metrics import average_precision_score
 from support import ROOT
 
 from qklab.data.adbench import SETS
-from qklab.study import open_study, run_benchmark
-from qklab.study.experiments.benchmark import shift
-from qklab.study.experiments.benchmark.datasets import draw_split, get_group, load_dataset
-from qklab.study.experiments.benchmark.detectors import _list_tasks, summarize_runs
-from qklab.utils.seeds import derive_seed
+from qklab.study import derive_seed, open_study
+
+
+@pytest.fixture(scope="module")
+def notebook(load_definitions):
+    return load_definitions("40_benchmark.ipynb")
 
 
 def build_numbered_rows(n_normal, n_anomalies):
@@ -23,9 +24,11 @@ def build_numbered_rows(n_normal, n_anomalies):
 @pytest.mark.parametrize(
     ("contamination", "n_anomalies", "expected"), [(0, 150, 0), (0.05, 150, 10), (0.05, 8, 4)]
 )
-def test_draw_split_is_disjoint_and_contaminated(contamination, n_anomalies, expected):
+def test_draw_split_is_disjoint_and_contaminated(notebook, contamination, n_anomalies, expected):
     X, y = build_numbered_rows(380, n_anomalies)
-    split = draw_split("set", np.vstack([X, X]), np.tile(y, 2), 0, contamination, 1000, 100)
+    split = notebook["draw_split"](
+        "set", np.vstack([X, X]), np.tile(y, 2), 0, contamination, 1000, 100
+    )
     train, test = split.train[:, 1], split.test[:, 1]
     assert len({*train, *test}) == len(train) + len(test)
     assert ((train < 380).sum(), (train >= 380).sum()) == (190, expected)
@@ -36,34 +39,37 @@ def test_draw_split_is_disjoint_and_contaminated(contamination, n_anomalies, exp
     )
 
 
-def test_shifted_split_is_disjoint_and_trains_on_source():
+def test_shifted_split_is_disjoint_and_trains_on_source(notebook):
     X, y = build_numbered_rows(600, 40)
     X[:, 0] = is_target = np.arange(640) % 2 == 1
-    split = shift.draw_shifted_split("days", X, y, is_target, 0, 100)
-    assert np.ptp(split.source[:, 0]) == 0 and (split.test[:, 0] > 0).all()
-    assert (split.target[:, 0] > 0).all()
-    assert len({*split.source[:, 1], *split.target[:, 1], *split.test[:, 1]}) == 200 + len(
+    split = notebook["draw_shifted_split"]("days", X, y, is_target, 0, 100)
+    assert np.ptp(split.train[:, 0]) == 0 and (split.test[:, 0] > 0).all()
+    assert (split.validation[:, 0] > 0).all()
+    assert len({*split.train[:, 1], *split.validation[:, 1], *split.test[:, 1]}) == 200 + len(
         split.test
     )
 
 
-def test_shifted_split_target_keeps_anomaly_rate():
+def test_shifted_split_target_keeps_anomaly_rate(notebook):
     X, y = build_numbered_rows(5000, 250)
     X[:, 0] = y * 100 + X[:, 0]
-    target = shift.draw_shifted_split("days", X, y, np.arange(5250) >= 1000, 0, 500).target
+    target = notebook["draw_shifted_split"](
+        "days", X, y, np.arange(5250) >= 1000, 0, 500
+    ).validation
     assert (target[:, 0] > 50).mean() == pytest.approx(200 / 3250, abs=0.03)
 
 
-def test_shift_standardization_removes_false_alarms():
+def test_shift_standardization_removes_false_alarms(notebook):
     X, y = np.random.default_rng(0).normal(size=(630, 12)), np.arange(630) >= 600
-    split = shift.draw_shifted_split("rescaled_sensor", X + 6 * y[:, None], y, None, 0, 128)
-    settings = open_study("quick", ROOT).settings.benchmark.shift
-    runs = shift._run_split(split, settings.model_copy(update={"components": 2}))
-    alarms = {run["method"]: run["false_alarms"] for run in runs}
+    split = notebook["draw_shifted_split"]("rescaled_sensor", X + 6 * y[:, None], y, None, 0, 128)
+    runs = {
+        name: notebook["run_correction"](split, name, 2, 1.0) for name in ("none", "standardised")
+    }
+    alarms = {name: run["false_alarms"] for name, run in runs.items()}
     assert alarms["none"] > 0.5 > alarms["standardised"]
 
 
-def test_summary_pairs_by_dataset_within_group():
+def test_summary_pairs_by_dataset_within_group(notebook):
     scores = {"detector": [0.9, 0.5, 0.3], "rbf": [0.8, 0.45, 0.35]}
     runs = (
         pd.DataFrame(scores)
@@ -72,16 +78,16 @@ def test_summary_pairs_by_dataset_within_group():
     )
     runs = runs.reset_index().assign(condition="clean", group="held_out")
     tuning_runs = runs.assign(group="tuning", dataset=runs["dataset"] + 3, ap=1.0)
-    row = summarize_runs(pd.concat([runs, tuning_runs])).iloc[1]
+    row = notebook["summarize_sets"](pd.concat([runs, tuning_runs])).iloc[1]
     expected = stats.ttest_rel(*scores.values()).confidence_interval()
     assert (row["lead_low"], row["lead_high"]) == pytest.approx(expected)
     assert (row["rank"], row["sets_won"]) == (pytest.approx(5 / 3), 2)
 
 
-def test_paper_profile_holds_out_eight_sets():
+def test_paper_profile_holds_out_eight_sets(notebook):
     names = open_study("paper", ROOT).settings.benchmark.datasets
     assert sorted(names) == sorted(SETS)
-    assert pd.Series(map(get_group, names)).value_counts().to_dict() == {
+    assert pd.Series(map(notebook["get_group"], names)).value_counts().to_dict() == {
         "tuning": 12,
         "held_out": 8,
     }
@@ -101,17 +107,18 @@ def test_stage_runs_own_table_and_methods(study_directory):
         "quick.benchmark.seeds": 1,
         "quick.benchmark.shift": {"seeds": 1, "rows": 32, "components": 2, "mu": 1.0},
     }
-    study = study_directory.set(changes).study
-    tables = run_benchmark(study)
+    variables = study_directory.set(changes).run_stages("benchmark")
+    tables = variables["tables"]
 
     pairs = tables["comparisons"].query("condition == 'clean'")[["method", "control_runs"]]
     assert pairs.to_numpy().tolist() == [["z", "rbf_pca2"], ["envelope", "rbf"]]
-    split = draw_split("mine", *load_dataset("mine", study), 0, 0, 300, 500)
+    split = variables["draw_split"]("mine", *variables["load_rows"]("mine"), 0, 0, 300, 500)
     model = MinCovDet(random_state=derive_seed(0, "model")).fit(split.train)
     expected = average_precision_score(split.labels, model.mahalanobis(split.test))
     scores = tables["summary"].set_index(["condition", "method"])["ap"]
     assert scores["clean", "min_cov_det"] == pytest.approx(expected)
     assert scores["clean", "detector"] > 3 * split.labels.mean()
+    assert set(tables["controls"]["control_runs"]) == {"z_unentangled", "z_surrogate"}
     assert set(tables["shift"]["scenario"]) == {"second_day", "rescaled_sensor"}
 
 
@@ -120,7 +127,13 @@ def test_own_methods_do_not_collide_with_built_in_names(study_directory):
         "rbf": {"model": "rbf", "gamma": 5.0},
         "detector": {"model": "sklearn.svm:OneClassSVM"},
     }
-    tasks, entries = _list_tasks(study_directory.set({"kernels.methods": methods}).study)
-    by_name = {task.name: task.method for task in tasks}
-    assert by_name[entries["detector_own"].control_runs].gamma == 5
-    assert (by_name["rbf"].gamma, by_name["detector"]) == (None, {})
+    sizes = {
+        "datasets": ["wine"],
+        "seeds": 1,
+        "shift": {"seeds": 1, "rows": 32, "components": 2, "mu": 1.0},
+    }
+    changes = {f"quick.benchmark.{key}": value for key, value in sizes.items()}
+    variables = study_directory.set(changes | {"kernels.methods": methods}).run_stages("benchmark")
+    specs = {name: arguments["spec"] for name, arguments in variables["methods"].items()}
+    assert specs[variables["entries"]["detector_own"].control_runs].gamma == 5
+    assert (specs["rbf"].gamma, specs["detector"]) == (None, {})

@@ -10,8 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from qklab import Device, FidelityKernel, QuantumOneClassSVM, VariableSubsampling, cluster
-from qklab.study.pipeline import grid
-from qklab.study.pipeline.grid import run_grid
+from qklab.study import build_kernel, grid, run_grid
 from qklab.utils import workers
 
 X = np.random.default_rng(0).normal(size=(300, 3)) / 5
@@ -61,11 +60,7 @@ def test_cluster_rejects_shot_budget(client, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("has_shared_disk", [False, True])
-def test_study_equals_local_one_after_worker_is_killed(
-    client, study_directory, other_directory, has_shared_disk, monkeypatch
-):
-    monkeypatch.setattr(grid, "is_visible_to_workers", lambda path: has_shared_disk)
+def test_study_equals_local_one_after_worker_is_killed(client, study_directory, other_directory):
     killed = []
 
     def kill_busy_worker():
@@ -88,38 +83,27 @@ def test_study_equals_local_one_after_worker_is_killed(
     assert len(study_directory.list_blocks()) == len(other_directory.list_blocks()) > 0
 
 
-def test_workers_see_only_existing_files(client, tmp_path):
-    with cluster(client.scheduler.address):
-        assert workers.is_visible_to_workers(tmp_path)
-        assert not workers.is_visible_to_workers(tmp_path / "missing")
+def test_workers_write_no_file_and_counts_stay_local(client, study_directory):
+    def describe_run(spec):
+        kernel = build_kernel(spec, X)
+        kernel(X[:3])
+        return {"process": os.getpid(), "store": kernel.store}
 
-
-@pytest.mark.parametrize("has_shared_disk", [False, True])
-def test_cluster_prunes_blocks_and_returns_counts(
-    client, study_directory, has_shared_disk, monkeypatch
-):
-    monkeypatch.setattr(grid, "is_visible_to_workers", lambda path: has_shared_disk)
-
-    def run_methods(methods):
-        changes = {"kernels.methods": methods, "scheduler": client.scheduler.address}
-        study_directory.set(changes | {"table.test_normal": 4, "table.test_anomalies": 2})
-        study_directory.use_one_split(row_count=10).run_anomaly_stages("kernels")
-        return study_directory.list_blocks(), study_directory.list_counts()
-
-    kept = {"a": {"model": "inversion", "shots": 10}}
-    on_aer = {"b": {"model": "projected", "shots": 10, "backend": "aer"}}
-    blocks, counts = run_methods(kept | on_aer | {"c": {"model": "swap", "shots": 10}})
-    assert counts
-    pruned_blocks, pruned_counts = run_methods(kept)
-    assert pruned_blocks.items() < blocks.items()
-    assert (len(pruned_blocks), pruned_counts) == (len(blocks) // 2, counts)
+    changes = {"kernels.methods.swap.backend": "aer", "scheduler": client.scheduler.address}
+    study = study_directory.set(changes).study
+    simulated, on_aer = (
+        run_grid(describe_run, [{"spec": study.params.kernels.methods[name]}], study, "grid").loc[0]
+        for name in ("inversion", "swap")
+    )
+    assert simulated["process"] in client.run(os.getpid).values() and simulated["store"] is None
+    assert on_aer["process"] == os.getpid() and study_directory.list_counts()
 
 
 def test_worker_with_other_source_is_refused(client, study_directory, monkeypatch):
     monkeypatch.setattr(grid, "SOURCE_DIGEST", "edited")
     study = study_directory.set({"scheduler": client.scheduler.address}).study
     with pytest.raises(ValueError, match="restart the workers"):
-        run_grid(list, [[]], "grid", study)
+        run_grid(lambda: {}, [{}], study, "grid")
 
 
 def test_cluster_names_unreachable_scheduler():

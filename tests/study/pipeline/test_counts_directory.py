@@ -3,7 +3,7 @@ import shutil
 import pytest
 from support import ROOT
 
-from qklab.study.pipeline.counts_directory import open_counts_directory
+from qklab.study.counts_directory import open_counts_directory
 
 FIXTURES = ROOT / "tests/fixtures"
 

@@ -1,68 +1,119 @@
 import numpy as np
 import pytest
 
-from qklab import FidelityKernel
-from qklab.study.pipeline.grid import run_grid
+from qklab.study import grid, read_table, run_grid
 
-CALLS, FAILING_CELLS = [], set()
-X = np.random.default_rng(0).normal(size=(4, 2))
+NOTEBOOK = """
+import functools
+from dataclasses import dataclass
+import numpy as np
+import qklab
+
+OFFSET = 1
+
+@dataclass
+class Shift:
+    amount: int = 0
+
+    @property
+    def value(self):
+        return self.amount + OFFSET
+
+def build_map(n):
+    return qklab.iqp_map(n, reps=1)
+
+@functools.cache
+def count_down(n):
+    return count_down(n - 1) + 1 if n in {1, 2, 3} else 0
+
+kernel = qklab.FidelityKernel(build_map)
+
+def run(n):
+    entries = [kernel(np.array([[0.0], [0.5]]))[0, 1] for _ in range(1)]
+    return {"value": Shift().value + count_down(2) / n + entries[0]}
+"""
 
 
 @pytest.fixture(autouse=True)
-def reset_calls():
-    CALLS.clear()
-    FAILING_CELLS.clear()
+def run_in_process(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
 
-def compute_reciprocal(cell):
-    CALLS.append(cell)
-    return [{"value": 1 / cell}]
+@pytest.fixture
+def calls(monkeypatch):
+    recorded, run_task = [], grid.run_task
+    monkeypatch.setattr(
+        grid, "run_task", lambda f, task: recorded.append(task["n"]) or run_task(f, task)
+    )
+    return recorded
 
 
-def measure_cell(cell, stores):
-    """A cell is a store's name and the shots of each kernel to compute in it."""
-    CALLS.append(cell)
-    if cell[0] in FAILING_CELLS:
-        raise KeyboardInterrupt
-    return [{"sum": FidelityKernel(shots=n, store=stores.kernels)(X).sum()} for n in cell[1:]]
+def run_source(directory, source, *numbers):
+    variables = {"__name__": "__main__"}
+    exec(source, variables)
+    return run_grid(variables["run"], [{"n": n} for n in numbers], directory.study, "grid")
 
 
-def run_cells(directory, *cells, writes_store=True):
-    options = {"get_store_name": lambda cell: cell[0], "writes_store": writes_store}
-    return run_grid(measure_cell, cells, "grid", directory.study, serial=True, **options)
-
-
-@pytest.mark.parametrize(("is_edited", "expected"), [(False, [4]), (True, [1, 2, 4])])
-def test_grid_resumes_unless_methods_are_edited(study_directory, is_edited, expected):
+def test_grid_resumes_and_computes_equal_runs_once(study_directory, calls):
     with pytest.raises(ZeroDivisionError):
-        run_grid(compute_reciprocal, [1, 2, 0], "grid", study_directory.study, serial=True)
-    CALLS.clear()
-    if is_edited:
-        (study_directory.root / "methods/maps.py").write_text("REPS = 3")
-    table = run_grid(compute_reciprocal, [1, 2, 4], "grid", study_directory.study, serial=True)
-    assert (CALLS, table["value"].tolist()) == (expected, [1, 0.5, 0.25])
+        run_source(study_directory, NOTEBOOK, 1, 2, 0)
+    calls.clear()
+    table = run_source(study_directory, "# A comment\n\nunused = 3\n" + NOTEBOOK, 4, 1, 2, 4)
+    assert (calls, table["n"].tolist()) == ([4], [4, 1, 2, 4])
+    assert np.diff(table["value"]) == pytest.approx([1.5, -1, -0.5])
 
 
-def test_grid_prunes_unused_blocks_across_interrupt(study_directory):
-    run_cells(study_directory, ("a", 10, 20), ("b", 10, 20), ("c", 10))
-    before = study_directory.list_blocks()
-    FAILING_CELLS.add("b")
-    with pytest.raises(KeyboardInterrupt):
-        run_cells(study_directory, ("a", 10), ("b", 20))
-    FAILING_CELLS.clear()
-    CALLS.clear()
-    run_cells(study_directory, ("a", 10), ("b", 20))
-    after = study_directory.list_blocks()
-    assert CALLS == [("b", 20)]
-    assert after.items() < before.items()
-    assert sorted(path.parts[-4] for path in after) == ["a", "b"]
-    run_cells(study_directory, ("a", 10), ("b", 20))
-    assert study_directory.list_blocks() == after
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("OFFSET = 1", "OFFSET = 2"),
+        ("amount: int = 0", "amount: int = 1"),
+        ("self.amount + OFFSET", "self.amount - OFFSET"),
+        ("reps=1", "reps=2"),
+        ("(n - 1) + 1", "(n - 1) + 2"),
+        ("{1, 2, 3}", "{2, 3, 4}"),
+        ("[0.5]]", "[0.6]]"),
+        ("FidelityKernel", "ProjectedKernel"),
+    ],
+)
+def test_grid_notices_edit_to_anything_that_run_uses(study_directory, old, new):
+    before = run_source(study_directory, NOTEBOOK, 1)
+    assert not run_source(study_directory, NOTEBOOK.replace(old, new), 1).equals(before)
 
 
-def test_reading_grid_leaves_store_unchanged(study_directory):
-    written = run_cells(study_directory, ("a", 10, 20))
-    run_cells(study_directory, ("a", 10), ("b", 10))
-    before = study_directory.list_blocks()
-    assert run_cells(study_directory, ("a", 10, 20), writes_store=False).equals(written)
-    assert study_directory.list_blocks() == before
+def test_grid_notices_edit_to_methods_but_no_hidden_file(study_directory, calls):
+    source = "def run(n):\n    if not n:\n        import methods.maps\n    return {}"
+    for name in (".DS_Store", "maps.py", "maps.py~"):
+        (study_directory.root / "methods" / name).write_text("REPS = 3")
+        run_source(study_directory, source, 1)
+    assert calls == [1, 1]
+
+
+def test_grid_repeats_damaged_run_and_forgets_other_library(study_directory, calls, monkeypatch):
+    expected = run_source(study_directory, NOTEBOOK, 1, 2)
+    directory = study_directory.root / "data/checkpoints/quick/grid"
+    next(directory.iterdir()).write_bytes(b"")
+    assert run_source(study_directory, NOTEBOOK, 1, 2).equals(expected) and len(calls) == 3
+    monkeypatch.setattr(grid, "compute_environment_digest", lambda: "upgraded")
+    run_source(study_directory, NOTEBOOK, 1)
+    assert (len(calls), len(list(directory.iterdir()))) == (4, 1)
+
+
+def test_grid_prunes_and_restores_matrices(study_directory, calls):
+    def run_sizes(*sizes):
+        tasks, options = [{"n": n} for n in sizes], {"matrix_directory": directory}
+        table = run_grid(
+            lambda n: {"matrix": np.eye(n)}, tasks, study_directory.study, "m", **options
+        )
+        assert sorted(table["matrix"]) == sorted(path.name for path in directory.iterdir())
+
+    directory = study_directory.root / "data/kernels/quick/simulated"
+    for sizes in ([2, 3], [2], [2, 3]):
+        run_sizes(*sizes)
+    assert calls == [2, 3, 3]
+
+
+def test_missing_result_names_its_command(study_directory):
+    for profile, command in {"quick": "dvc repro", "paper": "make paper"}.items():
+        with pytest.raises(ValueError, match=command):
+            read_table(study_directory.root / "results" / profile / "anomaly/runs.csv")

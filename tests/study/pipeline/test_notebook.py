@@ -4,7 +4,7 @@ import sys
 import nbformat
 import pytest
 
-from qklab.study.pipeline.notebook import run_notebook
+from qklab.study.notebooks import run_notebook
 
 
 def write_notebook(path, *sources, tagged=True):

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import suppress
 
+import nbformat
 import psutil
 import pytest
 from support import ROOT
@@ -60,10 +61,8 @@ def test_repro_after_kills_gives_uninterrupted_results(study_directory, other_di
         directory.set({"kernels.methods": methods})
     other_directory.run_anomaly_stages()
     root, command, finished_blocks = study_directory.root, ("dvc", "repro", "evaluate"), {}
-    for pattern in (
-        "data/checkpoints/quick/kernels/[0-9a-f]*",
-        "data/checkpoints/quick/train/[0-9a-f]*",
-    ):
+    for name in ("matrices", "train"):
+        pattern = f"data/checkpoints/quick/{name}/[0-9a-f]*"
         kill_when(study_directory.start(*command), lambda p=pattern: any(root.glob(p)))
         assert not (root / RUNS).exists()
         # The first observation of a block counts, so that a recomputed one is noticed.
@@ -112,6 +111,29 @@ def test_repro_after_upgrade_equals_fresh_study(study_directory, other_directory
 
     append_text(root / "data/raw/creditcard.parquet", " ")
     assert "prepare" in list_stale_stages(study_directory, *STAGES)
+
+
+@pytest.mark.slow
+def test_only_edits_to_code_rerun_experiments(study_directory):
+    root = study_directory.set({"kernels.methods": METHODS}).use_one_split(row_count=40).root
+    study_directory.run("dvc", "repro", "train")
+    decisions = root / "data/trained/quick/decisions.parquet"
+    before = decisions.read_bytes()
+
+    # As JupyterLab saves it, with outputs; and with a new label and a file of the Finder.
+    path = shutil.copy(root / "runs/quick/12_train.ipynb", root / "notebooks")
+    notebook = nbformat.read(path, 4)
+    notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata["tags"]]
+    nbformat.write(notebook, path)
+    (root / "methods/.DS_Store").write_text("x")
+    study_directory.set({"kernels.methods.rbf.label": "Gaussian"})
+    assert "papermill" not in study_directory.run("dvc", "repro", "train")
+
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("matrix is None or not split.central", "True")
+    nbformat.write(notebook, path)
+    assert study_directory.run("dvc", "repro", "train").count("papermill") == 1
+    assert decisions.read_bytes() != before
 
 
 @pytest.mark.slow

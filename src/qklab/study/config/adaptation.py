@@ -17,8 +17,8 @@ from qklab.study.config.section import (
 from qklab.study.entries import list_entries
 
 BUILT_IN_KERNELS = ("linear", "rbf", "rbf_reduced", "quantum")
-KERNEL_METHODS = ("kernel_pca", "tca", "jda", "linear_algebra", "variational")
-BUILT_IN_METHODS = ("none", *KERNEL_METHODS, "coral", "linear_ot", "adapter")
+_KERNEL_METHODS = ("kernel_pca", "tca", "jda", "linear_algebra", "variational")
+BUILT_IN_METHODS = ("none", *_KERNEL_METHODS, "coral", "linear_ot", "adapter")
 _REDUCED_KERNELS = {"rbf_reduced": Method(model="rbf"), "quantum": Method(model="inversion")}
 
 Embedded = Literal["digits-mnist", "digits-background", "moons"]
