@@ -127,6 +127,17 @@ def test_save_applies_size_and_font_and_removes_empty_panels(study):
     assert b"/MediaBox [ 0 0 244.8 216 ]" in (figures.directory / "figures/v1.2.pdf").read_bytes()
 
 
+def test_relplot_of_user_defined_study_has_one_legend(study):
+    study.write_params()
+    figures = reporting.Figures(open_study(), "mine")
+    rows = pd.DataFrame({"x": [1, 2], "y": [3, 4], "kind": ["a", "b"]})
+    figures.save(grid := sns.relplot(rows, x="x", y="y", hue="kind"), "points", size=(3, 2))
+    assert figures
+    assert [[text.get_text() for text in each.texts] for each in grid.figure.legends] == [
+        ["a", "b"]
+    ]
+
+
 def test_figures_are_reproducible_and_removed_with_study(study):
     def select_cell(source, _):
         return any(marker in source for marker in ("profile", '"cost"', "remove_stale"))

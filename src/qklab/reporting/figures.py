@@ -22,14 +22,18 @@ from qklab.study.results import open_output
 STYLE = {
     "axes.titley": 1,
     "axes.linewidth": 0.6,
+    "legend.frameon": False,
     "lines.linewidth": 1,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,
 }
+_UNTITLED_COLUMNS = "method", "kernel", "value"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
+type Size = tuple[float, float]
 
-def _format_log_tick(value: float, _: int) -> str:
+
+def _format_log_tick(value: float, _: float) -> str:
     """Plain text is many times faster to lay out than mathtext."""
     digit, exponent = f"{value:.0e}".split("e")
     power = f"{digit}×".removeprefix("1×") + "10" + str(int(exponent)).translate(_SUPERSCRIPTS)
@@ -70,17 +74,15 @@ class Figures(StudyResults):
     def plot_curves(self, data: pd.DataFrame, x: str, y: str, **_: Any) -> None:
         """Draw a curve for each method, with the stored `<y>_low` and `<y>_high` as a band."""
         axes, methods = plt.gca(), data.groupby("method", sort=False)
+        opacity = min(0.15, 0.5 / max(len(methods), 1))
         for method, rows in methods:
             _label, color, marker, linestyle = self.get_style(str(method))
             rows = rows.sort_values(x, kind="stable")
-            xs, (ys, low, high) = (
-                rows[x],
-                rows.reindex(columns=[y + b for b in BOUNDS]).to_numpy(float).T,
-            )
-            style = {"marker": marker, "linestyle": linestyle, "markevery": len(xs) // 12 or 1}
-            axes.plot(xs, ys, color=color, label=self.get_label(str(method)), **style)
+            ys, low, high = rows.reindex(columns=[y + b for b in BOUNDS]).to_numpy(float).T
+            (line,) = axes.plot(rows[x], ys, color=color, label=self.get_label(str(method)))
+            line.set(marker=marker, linestyle=linestyle, markevery=len(rows) // 12 or 1)
             limits = axes.dataLim.frozen()
-            axes.fill_between(xs, low, high, color=color, alpha=min(0.15, 0.5 / len(methods)), lw=0)
+            axes.fill_between(rows[x], low, high, color=color, alpha=opacity, linewidth=0)
             if axes.get_yscale() == "log":  # With few seeds, a band can span many decades.
                 axes.dataLim.set(limits)
 
@@ -101,34 +103,22 @@ class Figures(StudyResults):
             if control := row.get("control_runs"):
                 label += f" vs {self.get_style(control).label}"
             category = row.get("category") or _format_label(label, 60)
-            is_filled = row.get("verdict", "better") in ("better", "worse")
+            face = color if row.get("verdict", "better") in ("better", "worse") else "white"
             axes.plot([row[f"{x}_low"], row[f"{x}_high"]], [category] * 2, color=color)
-            axes.plot(
-                [row[x]],
-                [category],
-                marker,
-                color=color,
-                mfc=color if is_filled else "white",
-                ms=4.5,
-            )
+            axes.plot([row[x]], [category], marker, color=color, mfc=face, markersize=4.5)
         axes.set(ymargin=0.6 / len(data), yinverted=True)
         axes.locator_params(axis="x", nbins=4)
         axes.grid(axis="y", color="0.93")
 
     def save(
-        self,
-        grid: sns.FacetGrid,
-        name: str,
-        size: tuple[float, float],
-        show: bool = True,
-        **font: Any,
+        self, grid: sns.FacetGrid, name: str, size: Size, show: bool = True, **font: Any
     ) -> None:
         """Write and show `<name>.pdf` and `.png`, at `size` in inches, with reproducible bytes.
 
         Empty panels are removed, and one legend is added. `font` has properties of Matplotlib's
         `Text`, such as `fontsize=9` or `fontfamily="serif"`.
         """
-        figure, handles, font = grid.figure, {}, {"fontsize": 7} | font
+        figure, handles, font = grid.figure, dict[str, Any](), {"fontsize": 7} | font
         for (row, column, _), rows in grid.facet_data():
             if rows.empty and not grid.hue_names:
                 grid.facet_axis(row, column).remove()
@@ -136,17 +126,14 @@ class Figures(StudyResults):
             handles |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
             for axis in (axes.xaxis, axes.yaxis):
                 if (label := axis.get_label_text()) in grid.data:
-                    axis.set_label_text(
-                        "" if label in ("method", "kernel", "value") else get_title(label)
-                    )
+                    axis.set_label_text("" if label in _UNTITLED_COLUMNS else get_title(label))
                 if axis.get_scale() == "log":
                     _set_log_ticks(axis)
         if handles:
             entry_width = font["fontsize"] * (5 + 0.55 * min(max(map(len, handles)), 40)) / 72
             options = {"ncols": max(1, int(size[0] / entry_width)), "fontsize": font["fontsize"]}
-            figure.legend(
-                handles.values(), handles, loc="outside lower center", frameon=False, **options
-            )
+            figure.legends.clear()  # of `sns.relplot` and the like
+            figure.legend(handles.values(), handles, loc="outside lower center", **options)
         plt.setp(figure.findobj(Text), **font)
         plt.close(figure)
         figure.set(size_inches=size, layout_engine="constrained")
@@ -156,18 +143,21 @@ class Figures(StudyResults):
         if show:
             display(Image(self.directory / f"figures/{name}.png", width=round(120 * size[0])))
 
-    def save_controls(self, rows: pd.DataFrame, column: str = "method", **font: Any) -> None:
-        """Save `controls`, a figure of `read_controls` with a row for each method and data set."""
+    def save_controls(self, rows: pd.DataFrame, column: str = "method", **options: Any) -> None:
+        """Save `controls`, a figure of `read_controls` with a row for each method and data set.
+
+        `options` are arguments of `save`.
+        """
         if rows.empty:
             return
         labels = rows[column].map(self.get_label) + ": " + rows["dataset"]
         rows = rows.assign(category=labels, against=rows["against"].map(get_title))
         grid = sns.FacetGrid(rows, col="against")
         grid.map_dataframe(self.plot_intervals, x="difference", y=column)
-        grid.refline(x=0, linewidth=0.6).set_titles("{col_name}").set_xlabels(
-            "Method minus control"
-        )
-        self.save(grid, "controls", (7, 0.7 + 0.13 * labels.nunique()), **font)
+        grid.refline(x=0, linewidth=0.6).set_titles("{col_name}")
+        grid.set_xlabels("Method minus control")
+        options.setdefault("size", (7, 0.7 + 0.13 * labels.nunique()))
+        self.save(grid, "controls", **options)
 
     def _write_files(self, figure: Figure, name: str) -> None:
         with open_output(self.directory / f"figures/{name}.png") as path:

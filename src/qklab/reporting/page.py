@@ -5,6 +5,7 @@ import re
 from contextlib import chdir
 from html import escape
 from importlib.resources import read_text
+from itertools import product
 from pathlib import Path
 
 import mistune
@@ -33,9 +34,10 @@ def export_report(notebook_path: PathLike, page_path: PathLike) -> None:
     is left out if it is tagged `optional` and the next code cell shows nothing, or if it is tagged
     `study:<name>` and no code cell of that study shows anything.
     """
-    markdown = mistune.create_markdown(escape=False, plugins=["table", "math"])
-    markdown.renderer.register("inline_math", lambda _, text: convert_to_mathml(text))
-    markdown.renderer.register("block_math", lambda _, text: convert_to_mathml(text, "block"))
+    renderer = mistune.HTMLRenderer(escape=False)
+    markdown = mistune.create_markdown(renderer=renderer, plugins=["table", "math"])
+    renderer.register("inline_math", lambda _, text: convert_to_mathml(text))
+    renderer.register("block_math", lambda _, text: convert_to_mathml(text, "block"))
     cells = json.loads(Path(notebook_path).read_bytes())["cells"]
     outputs = ["".join(map(_render_output, cell.get("outputs", ()))) for cell in cells]
     tags = [cell["metadata"].get("tags", []) for cell in cells]
@@ -78,10 +80,10 @@ def plot_figures(directory: PathLike, *studies: str) -> list[Path]:
     Return the PNG files. The default is every study, and then the report for its tables.
     """
     directory = Path(directory).absolute()
-    root, profile, notebooks = directory.parents[1], directory.name, {}
+    root, profile, notebooks = directory.parents[1], directory.name, dict[str, str]()
     for stage in read_yaml(root / "dvc.yaml")["stages"].values():
-        for name in re.findall(r"\}/(\w+)/figures\b", str(stage.get("outs"))):
-            notebooks[name] = next(w for w in stage["cmd"].split() if w.endswith(".ipynb"))
+        names = re.findall(r"\}/(\w+)/figures\b", str(stage.get("outs")))
+        notebooks.update(product(names, re.findall(r"\S+\.ipynb", str(stage.get("cmd")))))
     if unknown := set(studies) - set(notebooks):
         raise ValueError(f"study={min(unknown)!r} is not one of {', '.join(sorted(notebooks))}.")
     paths = [notebooks[name] for name in studies] or [*notebooks.values(), _REPORT_NOTEBOOK]

@@ -27,8 +27,8 @@ def plot_boundaries(models: dict[str, Any], train: np.ndarray, anomalies: np.nda
     for axes, model in panels:
         values = model.fit(train).decision_function(np.column_stack([x.ravel(), y.ravel()]))
         axes.contourf(x, y, values.reshape(x.shape), [0, np.inf], colors="C0", alpha=0.3)
-        axes.scatter(*train.T, s=1, label="Training rows")
-        axes.scatter(*anomalies.T, s=8, marker="x", label="Anomalies")
+        axes.plot(*train.T, ".", markersize=2, label="Training rows")
+        axes.plot(*anomalies.T, "x", markersize=3, label="Anomalies")
     axes.legend()
     return figure
 
@@ -37,8 +37,8 @@ def plot_domains(by_title: dict[str, np.ndarray], is_source: np.ndarray) -> Figu
     """Plot embeddings of shape (row, 2), with the source and target rows in two colours."""
     figure, panels = _create_panels(by_title)
     for axes, rows in panels:
-        axes.scatter(*rows[is_source].T, s=6, label="Source")
-        axes.scatter(*rows[~is_source].T, s=6, marker="^", label="Target")
+        axes.plot(*rows[is_source].T, "o", markersize=2, label="Source")
+        axes.plot(*rows[~is_source].T, "^", markersize=2, label="Target")
     axes.legend()
     return figure
 

@@ -27,7 +27,8 @@ class StudyResults:
         self.get_style = MethodStyles(self._methods)
 
     def __bool__(self) -> bool:
-        return self.study.is_enabled(self.name)
+        is_user_defined = not hasattr(self.study.settings, self.name)
+        return is_user_defined or self.study.is_enabled(self.name)
 
     def read(self, table: str, *, with_derived: bool = False) -> pd.DataFrame:
         """Return `<table>.csv`, with `low` and `high` renamed after the column that they bound.

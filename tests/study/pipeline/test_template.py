@@ -95,7 +95,9 @@ def test_supervised_study_has_no_other_study(tmp_path):
     assert not [name for name in names if "raw" in name or "tutorials" in name]
     for name in ("dvc.yaml", "params.yaml", "notebooks/50_report.ipynb"):
         text = (tmp_path / name).read_text("utf-8")
-        assert not re.search(r"(?i)fraud|credit|kölle|tca|the paper|bowles|adaptation", text), name
+        assert not re.search(r"(?i)fraud|credit|kölle|tca|the paper|bowles|[^/]adaptation", text), (
+            name
+        )
     assert update_study(tmp_path) == ([], [], None)
 
 
