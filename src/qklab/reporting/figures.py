@@ -85,6 +85,8 @@ class Figures(StudyResults):
             axes.fill_between(rows[x], low, high, color=color, alpha=opacity, linewidth=0)
             if axes.get_yscale() == "log":  # With few seeds, a band can span many decades.
                 axes.dataLim.set(limits)
+                ends = [np.fmax(low, ys / 3).min(), np.fmin(high, ys * 3).max()]
+                axes.update_datalim([(1, end) for end in ends], updatex=False)
 
     def plot_seed_means(self, data: pd.DataFrame, x: str, y: str, **_: Any) -> None:
         """Draw `summarize_seeds` of a measurement. On a logarithmic axis the mean is geometric."""
