@@ -19,6 +19,7 @@ NOTEBOOKS = {
     "noise": "31_noise_figures",
     "benchmark": "41_benchmark_figures",
     "supervised": "64_supervised_figures",
+    "replay": "66_replay_figures",
 }
 
 
