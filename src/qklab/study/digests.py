@@ -1,5 +1,6 @@
 """The digest of a notebook's function, with all the code and values that it uses."""
 
+import dis
 import sys
 from collections.abc import Iterator
 from functools import cached_property
@@ -79,7 +80,9 @@ class _Hasher(NumpyHasher):
 
 
 def _list_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """Yield the global names that `code` reads, without those of attributes."""
+    instructions = dis.get_instructions(code)
+    yield from (each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _list_names(constant)

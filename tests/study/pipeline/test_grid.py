@@ -69,7 +69,7 @@ def test_grid_resumes_and_computes_equal_runs_once(study_directory, calls):
         ("OFFSET = 1", "OFFSET = 2"),
         ("amount: int = 0", "amount: int = 1"),
         ("self.amount + OFFSET", "self.amount - OFFSET"),
-        ("reps=1", "reps=2"),
+        ("reps=1", "reps=3"),
         ("(n - 1) + 1", "(n - 1) + 2"),
         ("{1, 2, 3}", "{2, 3, 4}"),
         ("[0.5]]", "[0.6]]"),
