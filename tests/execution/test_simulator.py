@@ -67,6 +67,19 @@ def test_auto_returns_to_statevector_when_mps_refuses_a_row(monkeypatch, prepare
     np.testing.assert_allclose(matrix[:2, :2], qiskit_kernel(circuit, X[:2]), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("has_store", [False, True])
+def test_refused_row_takes_statevectors_while_a_few_fit(has_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("qklab.simulation.mps.simulator.DEFAULT_BOND_LIMIT", 2)
+    circuit, X = iqp_map(12, 2), draw_rows(7, 12, 0.1)
+    expected = FidelityKernel(circuit, simulator="statevector")(X)
+    set_state_limit(monkeypatch, 6, 12)
+    matrix = FidelityKernel(circuit, store=tmp_path if has_store else None)(X)
+    np.testing.assert_allclose(matrix, expected, rtol=0, atol=1e-12)
+    set_state_limit(monkeypatch, 3, 12)
+    with pytest.raises(ValueError, match="bond dimension"):
+        FidelityKernel(circuit)(X)
+
+
 def test_sampled_projections_do_not_depend_on_batch(prepared):
     X, kernel = draw_rows(20, 16), ProjectedKernel(build_chain_map(16), shots=50, random_state=0)
     np.testing.assert_array_equal(kernel(X[:1], X[1:2]), kernel(X)[:1, 1:2])

@@ -48,12 +48,12 @@ def _format_gigabytes(byte_count: float) -> str:
     return f"about 1e{math.log10(byte_count) - 9:.0f}"
 
 
-def require_memory(byte_count: float, description: str, remedy: str) -> None:
-    """Raise `TooLargeError`, with the size and the remedy, if `byte_count` is over the limit."""
+def require_memory(byte_count: float, description: str, suggestion: str) -> None:
+    """Raise `TooLargeError`, with the size and `suggestion`, if `byte_count` is over the limit."""
     if byte_count > get_memory_limit():
         raise TooLargeError(
             f"{description} would take {_format_gigabytes(byte_count)} GB, and the limit is "
-            f"{get_memory_limit() / 1e9:,.1f} GB (QKLAB_MEMORY_GIB sets it). {remedy}"
+            f"{get_memory_limit() / 1e9:,.1f} GB (QKLAB_MEMORY_GIB sets it). {suggestion}"
         )
 
 

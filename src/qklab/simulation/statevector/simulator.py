@@ -30,7 +30,7 @@ _MIN_STATE_COUNT = 26
 _MAX_UNSPLIT_ROW_QUBITS = 8
 # Nanoseconds on one core for each amplitude: of an overlap, and of one qubit's Bloch vector.
 _OVERLAP_NANOSECONDS, _BLOCH_NANOSECONDS = 0.22, 0.5
-_REMEDY = "Use fewer qubits (PCA, or VariableSubsampling(rotate=True)) or fewer rows."
+_SUGGESTION = "Use fewer qubits (PCA, or VariableSubsampling(rotate=True)) or fewer rows."
 
 
 def fits_statevector(circuit: KeyedCircuit) -> bool:
@@ -69,7 +69,7 @@ class StatevectorSimulator(Simulator):
         self, circuit: KeyedCircuit, rows: np.ndarray, sensitivity: float = 2.0
     ) -> np.ndarray:
         description = f"Simulating {len(rows):,} rows of {circuit.n_qubits} qubits"
-        require_memory((len(rows) + 1) * self.get_state_bytes(circuit), description, _REMEDY)
+        require_memory((len(rows) + 1) * self.get_state_bytes(circuit), description, _SUGGESTION)
         return _compute_states(circuit, rows, select_tile_bits(circuit.n_qubits))
 
     def compute_overlaps(self, left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
@@ -151,7 +151,9 @@ class StatevectorSimulator(Simulator):
 
     def _require_gradient(self, circuit: KeyedCircuit, row_count: int) -> None:
         description = f"The gradient of {row_count:,} rows of {circuit.n_qubits} qubits"
-        require_memory((3 * row_count + 1) * self.get_state_bytes(circuit), description, _REMEDY)
+        require_memory(
+            (3 * row_count + 1) * self.get_state_bytes(circuit), description, _SUGGESTION
+        )
 
 
 def _get_program(circuit: KeyedCircuit, tile_bits: int, is_adjoint: bool = False) -> Program | None:
