@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,37 +53,48 @@ def _remove_labels(section: Any) -> Any:
 
 def run_notebook(path: Path, output_path: Path, parameters: dict[str, Any]) -> None:
     """Execute `path` into `output_path`. A parameter that the notebook would ignore is an error."""
-    # jsonschema would spend seconds building this optional grammar, which no notebook needs.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    import papermill
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-
-    class OwnKernelManager(AsyncKernelManager):
-        """Starts this interpreter, whatever kernels the machine has registered."""
-
-        def __init__(self, **options: Any) -> None:
-            options["transport"] = "ipc" if os.name == "posix" else "tcp"
-            super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
-
     has_cell = any("parameters" in tags for _, tags in read_code_cells(path))
-    known = papermill.inspect_notebook(str(path)) if has_cell else {}
-    if unknown := [name for name in parameters if name not in known]:
-        reason = f"it has {', '.join(known)}" if known else "it has no cell tagged `parameters`"
-        raise ValueError(f"{path} takes no parameter {', '.join(unknown)}: {reason}.")
-    output_path.parent.mkdir(parents=True, exist_ok=True)
+    with _start_kernel() as manager:
+        # jsonschema would spend seconds building this optional grammar, which no notebook needs.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+        import papermill
+
+        known = papermill.inspect_notebook(str(path)) if has_cell else {}
+        if unknown := [name for name in parameters if name not in known]:
+            reason = f"it has {', '.join(known)}" if known else "it has no cell tagged `parameters`"
+            raise ValueError(f"{path} takes no parameter {', '.join(unknown)}: {reason}.")
+        output_path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            papermill.execute_notebook(
+                *(str(path), str(output_path), parameters),
+                km=manager,
+                kernel_name="python3",
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                stderr_file=sys.stderr,
+            )
+        except papermill.PapermillExecutionError as error:
+            message = error.evalue or error.ename
+            if not message.startswith("params.yaml"):
+                message = f"{path.name}: {message} (See {output_path}.)"
+            raise ValueError(message) from None
+
+
+@contextmanager
+def _start_kernel() -> Iterator[Any]:
+    """Start this interpreter, whatever kernels are registered. It loads while papermill does."""
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import KernelManager
+
+    manager = KernelManager(
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+        client_class="jupyter_client.asynchronous.AsyncKernelClient",
+        transport="ipc" if os.name == "posix" else "tcp",
+    )
+    # Garbage collection over the imported libraries takes a third of their import time.
+    setup = "--IPKernelApp.exec_lines=__import__('gc').set_threshold(100_000)"
+    manager.start_kernel(extra_arguments=[setup, "--HistoryManager.enabled=False"])
     try:
-        papermill.execute_notebook(
-            *(str(path), str(output_path), parameters),
-            kernel_name="python3",
-            kernel_manager_class=OwnKernelManager,
-            shutdown_kernel="immediate",
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            stderr_file=sys.stderr,
-        )
-    except papermill.PapermillExecutionError as error:
-        message = error.evalue or error.ename
-        if not message.startswith("params.yaml"):
-            message = f"{path.name}: {message} (See {output_path}.)"
-        raise ValueError(message) from None
+        yield manager
+    finally:
+        manager.shutdown_kernel(now=True)

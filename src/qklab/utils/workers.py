@@ -1,5 +1,6 @@
 """Independent tasks, on joblib's workers or on a Dask cluster."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +14,8 @@ from qklab.utils.memory import partition_rows
 from qklab.utils.threads import run_single_threaded
 
 _TASK_ROWS = 2048
+# Arrays stay writable, and garbage collection does not slow a worker's imports.
+_PROCESS_OPTIONS = {"max_nbytes": None, "initializer": gc.set_threshold, "initargs": (100_000,)}
 
 
 @contextmanager
@@ -79,7 +82,8 @@ def map_unordered[Item, Result](
         yield from enumerate(map(function, items))
         return
     else:
-        workers = Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", max_nbytes=None)
+        options = _PROCESS_OPTIONS if prefer == "processes" else {}
+        workers = Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", **options)
         calls = (delayed(_run_task)(function, task) for task in enumerate(items))
     for index, result, cost in workers(calls):
         record_cost(cost)

@@ -103,6 +103,8 @@ class Predictor(Method):
         return Reference.parse(self.estimator or default, self.context.get("files", ()))
 
     def _get_penalty_name(self, task: str = "classification") -> str | None:
+        if self.estimator is None:  # known without importing scikit-learn, which takes a second
+            return "alpha" if task == "regression" else "C"
         parameters = inspect.signature(self._get_estimator_reference(task).load()).parameters
         return next((name for name in ("C", "alpha") if name in parameters), None)
 
