@@ -21,10 +21,11 @@ def generate_cases():
         ours = partial(set_up_search, qklab.KernelSearchCV, X)
         peers = {"`GridSearchCV`": partial(set_up_search, GridSearchCV, X)}
         yield Case("`KernelSearchCV`, against our kernel", format_shape(X), ours, peers, ratio=3)
-    X = draw_rows(100, 10)
-    peers = {
-        "qiskit-machine-learning": partial(search_peers.set_up_qiskit, X),
-        "sQUlearn": ExternalSetup("search_peers:set_up_squlearn", X),
-    }
-    ours = partial(set_up_search, qklab.KernelSearchCV, X)
-    yield Case("`KernelSearchCV`, against other kernels", format_shape(X), ours, peers, ratio=100)
+    for X in (draw_rows(100, 10), draw_rows(300, 10)):
+        ours = partial(set_up_search, qklab.KernelSearchCV, X)
+        peers = {
+            "qiskit-machine-learning": partial(search_peers.set_up_qiskit, X),
+            "sQUlearn": ExternalSetup("search_peers:set_up_squlearn", X),
+        }
+        feature = "`KernelSearchCV`, against other kernels"
+        yield Case(feature, format_shape(X), ours, peers, ratio=100)
