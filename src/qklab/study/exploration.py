@@ -23,6 +23,7 @@ from qklab.study.grid import (
 )
 from qklab.study.notebooks import read_code_cells
 from qklab.study.results import is_replaying, read_table
+from qklab.study.splits import load_splits
 
 # For each study: the stage that prepares its data, the one that spends shots, the one that fits.
 _STAGES = {
@@ -118,6 +119,9 @@ def load_kernel_matrix(
 ) -> np.ndarray:
     """Return the training matrix of `load_fitted_model`; from its file, if the study stored it."""
     directory = study.get_data_path("kernels") / ("simulated" if name == "anomaly" else name)
+    if name == "anomaly":  # the index has only the central splits
+        matches = (split.keys for split in load_splits(study) if keys.items() <= split.keys.items())
+        keys = next(matches, keys)
     with suppress(KeyError, IndexError, ValueError, OSError):
         index = read_table(directory / "index.csv")
         is_match = (index[[*keys, "method"]] == [*keys.values(), method]).all(axis=1)
