@@ -105,7 +105,7 @@ class ProjectedFeatures(TransformerMixin, BackendEstimator):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Fix the circuit, its scale and the seed, ignoring `y`. No circuit runs."""
         rows = check_rows(self, X, reset=True)
-        kernel = self._shared_kernel or self.create_kernel()
+        kernel: Any = self._shared_kernel or self.create_kernel()
         self.kernel_ = kernel.bind(rows.shape[1], None, rows)
         return self
 

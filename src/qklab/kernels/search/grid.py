@@ -112,7 +112,7 @@ class KernelSearchCV(GridSearchCV):
                 settings |= {"n_jobs": 1, "error_score": "raise"}
             with parallel_config(**({"backend": "threading"} if pool.kernels else {})):
                 search = GridSearchCV(**settings).fit(X, y, **params)
-        vars(self).update({name: v for name, v in vars(search).items() if name.endswith("_")})
+        self.__dict__.update({name: v for name, v in vars(search).items() if name.endswith("_")})
         self.cv_results_ = restore_results(search.cv_results_)
         if self.refit:
             self.best_index_ = order[search.best_index_]
@@ -140,7 +140,7 @@ class KernelSearchCV(GridSearchCV):
         model = self.best_estimator_
         for component in list(iterate_components(model)):
             if isinstance(component, ProjectedFeatures):
-                vars(component).pop("_shared_kernel", None)
+                component.__dict__.pop("_shared_kernel", None)
             name, kernel = _get_kernel(component)
             if isinstance(kernel, SharedKernel) and not isinstance(component, PrecomputedModel):
                 setattr(component, name, kernel.restore_kernel())

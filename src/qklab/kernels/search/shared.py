@@ -31,7 +31,7 @@ class KernelPool:
 
     def __init__(self) -> None:
         self.kernels: dict[Hashable, SharedKernel] = {}
-        self.setting_indices: dict[Hashable, int] = {}
+        self.setting_indices: dict[tuple, int] = {}
         self.seeds: dict[int, int] = {}
         self.caches: dict[tuple[int, int], EntryCache] = {}
         self.is_refitting = False
@@ -47,7 +47,7 @@ class KernelPool:
         shared = SharedKernel(kernel, is_direct, index, self)
         return self.kernels.setdefault((index, gamma, is_direct), shared)
 
-    def _create_key(self, value: Any) -> Hashable:
+    def _create_key(self, value: Any) -> Any:
         """Return a key that is equal for copies of a parameter's value."""
         if isinstance(value, str | int | float | PurePath):
             return type(value), value
