@@ -205,16 +205,16 @@ def build_detector(
 
 @contextmanager
 def measure_cost(totals: dict[str, float], prefix: str = "") -> Iterator[None]:
-    """Add the block's `seconds`, `circuits` and `shots` to `totals`, under names with `prefix`.
+    """Add the block's CPU `seconds`, `circuits` and `shots` to `totals`, named with `prefix`.
 
     A stored kernel counts at the time that it first took.
     """
     if not is_dry_run():
         _load_compiled_code()
     with qklab.metered() as meter:
-        start_time = time.perf_counter()
+        start_time = time.process_time()
         yield
-        seconds = time.perf_counter() - start_time + meter.cost.stored_seconds
+        seconds = time.process_time() - start_time + meter.cost.stored_seconds
     costs = {"seconds": seconds, "circuits": meter.cost.circuits, "shots": meter.cost.shots}
     totals.update({prefix + name: totals.get(prefix + name, 0) + costs[name] for name in costs})
 

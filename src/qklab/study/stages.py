@@ -1,6 +1,7 @@
 """The start of a stage's notebook."""
 
 import shutil
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +26,7 @@ def open_stage(profile: str | None, name: str, stage: str | None = None) -> Stud
         pattern = output if isinstance(output, str) else next(iter(output))
         _write_empty_output(study.root / pattern.replace("${profile}", study.profile))
     print(f"The study {name} is off in the profile {study.profile}.")
+    warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice on any SystemExit
     raise SystemExit(0)
 
 
