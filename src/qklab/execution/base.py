@@ -118,7 +118,7 @@ class Executor(ABC):
     def run_circuits(self, circuits: Sequence[QuantumCircuit], seeds: Sequence[int]) -> csr_array:
         """Run bound circuits with equal clbit counts, each with its own seed, in one request."""
 
-    def plan_request(self, request: Request, circuit_count: int, list_values: Any = None) -> None:
+    def plan_request(self, request: Request, circuit_count: int) -> None:
         """Record the cost of `circuit_count` circuits of `request`, whatever a store holds."""
         shots = self.settings.shots or 0
         if self.settings.device is None:

@@ -47,6 +47,15 @@ def export_counts(store: PathLike, path: PathLike, *, include_rows: bool = False
 
     The table has one row for each circuit and observed outcome. It identifies data rows by their
     digests, and holds their values only with `include_rows`. No other kind of file is replaced.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from qklab import Device, ProjectedKernel
+    >>> directory = pathlib.Path(tempfile.mkdtemp())
+    >>> matrix = ProjectedKernel(backend=Device("aer", store=directory / "a"))([[0.1], [0.2]])
+    >>> export_counts(directory / "a", directory / "counts.parquet")
+    6
     """
     source, output_path = Store(store), Path(path).expanduser()
     if output_path.exists() and not _is_export(output_path):

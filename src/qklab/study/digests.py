@@ -50,8 +50,8 @@ class _Hasher(NumpyHasher):
             return value.__name__, path and (Path(path).read_bytes(), self.files)
         if isinstance(value, CodeType):
             files = any(name.partition(".")[0] == METHODS_DIRECTORY for name in value.co_names)
-            names = value.co_names, value.co_varnames, files and self.files
-            return value.co_code, value.co_exceptiontable, value.co_consts, names
+            code = value.co_code, value.co_exceptiontable, value.co_consts
+            return *code, value.co_names, value.co_varnames, files and self.files
         if isinstance(value, frozenset):
             return (set(value),)  # which joblib sorts
         if isinstance(value, property | cached_property | classmethod | staticmethod):

@@ -63,7 +63,7 @@ def estimate_cost(study: Study, *stages: str) -> pd.DataFrame:
     `supervised_train`, after their splits are drawn.
     """
     enabled = [] if stages else [names for name, names in _STAGES.items() if study.is_enabled(name)]
-    costs = []
+    costs: list[dict[str, Any]] = []
 
     def plan_grid(prefix: str, function: Callable[..., Any], tasks: list[Task]) -> pd.DataFrame:
         task_costs, results, _ = plan_tasks(function, tasks)
@@ -89,12 +89,13 @@ def load_fitted_model(study: Study, method: str, name: str = "anomaly", **keys: 
     The notebook's own function fits it again, from the same rows, seeds and stored counts. `keys`
     are columns of the study's runs, such as `seed=0` or `n_train=500`.
     """
-    keys, models, names = keys | {"method": method}, [], set()
+    keys, models = keys | {"method": method}, []
+    names: set[str] = set()
 
     def search_grid(function: Callable[..., Any], tasks: list[Task]) -> None:
         for task in tasks:
             task_keys = get_task_keys(task)
-            names.update(task_keys.keys() & {"method"} and [task_keys["method"]])
+            names.add(task_keys.get("method", method))
             if all(task_keys.get(key, value) == value for key, value in keys.items()):
                 for row in run_task(function, task):
                     row = task_keys | row

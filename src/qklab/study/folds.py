@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from sklearn import datasets
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from qklab.data.text import normalize_label
 from qklab.study.config.params import Study
 from qklab.study.config.supervised import MAX_TRAINING_ROWS, Dataset, SupervisedSettings
 from qklab.study.metrics import get_metric
-from qklab.study.splits import read_splits, read_tables
+from qklab.study.splits import assign_folds, read_splits, read_tables
 from qklab.utils.hashing import compute_digest
 from qklab.utils.seeds import derive_seed
 
 _MAX_DEFAULT_FEATURES = 10
+_KEYS = "dataset", "task", "metric", "seed", "fold", "train_fraction", "n_features", "central"
 _POSITIVE_LABELS = "1", "yes", "true"
 
 
@@ -52,17 +52,7 @@ class Fold:
 
     @property
     def keys(self) -> dict[str, Any]:
-        names = (
-            "dataset",
-            "task",
-            "metric",
-            "seed",
-            "fold",
-            "train_fraction",
-            "n_features",
-            "central",
-        )
-        return {name: getattr(self, name) for name in names} | {"n_train": len(self.train)}
+        return {name: getattr(self, name) for name in _KEYS} | {"n_train": len(self.train)}
 
     @property
     def name(self) -> str:
@@ -130,24 +120,29 @@ class SupervisedTable:
             outer = np.where(everything < self.test_start, -1, 0)
         order = self._shuffle_rows(derive_seed(seed, "order"))
         for fold in range(outer.max() + 1):
-            train, test = (
-                order[outer[order] != fold][: self.dataset.max_rows],
-                everything[outer == fold],
-            )
+            train = order[outer[order] != fold][: self.dataset.max_rows]
+            test = everything[outer == fold]
             if len(train) > MAX_TRAINING_ROWS:
                 message = f"missing; {len(train):,} training rows exceed {MAX_TRAINING_ROWS:,}"
                 raise self._build_error("max_rows", message)
             train = np.sort(train[: round(train_fraction * len(train))])
-            inner = self._assign_folds(
-                train, self.settings.inner_folds, derive_seed(seed, "inner", fold)
-            )
+            inner_seed = derive_seed(seed, "inner", fold)
+            max_components = len(train) // 2 - 1 if self.preprocess == "pca" else self.n_features
             yield Fold(
-                *(self.name, self.task, self.metric, self.preprocess),
-                min(self.n_features, len(train) // 2 - 1)
-                if self.preprocess == "pca"
-                else self.n_features,
-                *(seed, fold, self.X[train], self.y[train], train, inner),
-                *(self.X[test], self.y[test], test),
+                dataset=self.name,
+                task=self.task,
+                metric=self.metric,
+                preprocess=self.preprocess,
+                n_features=min(self.n_features, max_components),
+                seed=seed,
+                fold=fold,
+                train=self.X[train],
+                train_labels=self.y[train],
+                train_indices=train,
+                inner=self._assign_folds(train, self.settings.inner_folds, inner_seed),
+                test=self.X[test],
+                labels=self.y[test],
+                indices=test,
                 groups=None if self.groups is None else self.groups[test],
                 row_count=len(self.y),
                 index_offset=self.test_start or 0,
@@ -178,16 +173,7 @@ class SupervisedTable:
                 raise self._build_error(
                     "label", f"{subject} has {size} {unit_name}{part}, too few for {count} folds"
                 )
-        splitters = (
-            (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
-        )
-        splitter, folds = (
-            splitters[is_stratified](count, shuffle=True, random_state=seed),
-            np.zeros(len(y), int),
-        )
-        for fold, (_, test) in enumerate(splitter.split(indices, y, groups)):
-            folds[test] = fold
-        return folds
+        return assign_folds(y, groups, count, seed, is_stratified=is_stratified)
 
     def _infer_task(self) -> str:
         if self.dataset.metric:

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from qklab.data.labels import compute_anomaly_flags
 from qklab.data.tables import Dataset, load_dataset
-from qklab.data.text import normalize_text
+from qklab.data.text import normalize_label, normalize_text
 from qklab.study.config.anomaly import OtherTable
 from qklab.study.config.data import DataSection
 from qklab.study.config.params import SYNTHETIC, Study
@@ -88,19 +89,26 @@ class LabelledTable:
         self.settings, self.path = settings, root / settings.path
         self.name = name or self.path.stem + "_table" * (self.path.stem == SYNTHETIC)
         self.source, self.reserve_validation = "own" if name else "table", reserve_validation
-        options = {"is_anomaly_label": True, "anomaly": settings.anomaly}
-        data, self.training_row_count = read_tables(settings, self.path, root, **options)
+        data, self.training_row_count = read_tables(settings, self.path, root)
+        # Both files together, since a training file may have no anomaly to show the label.
+        labels = pd.Series(data.labels.astype(str), data.features.index)
+        try:
+            keys = labels.map({label: normalize_label(label) for label in labels.unique()})
+            self.labels = compute_anomaly_flags(settings.label, keys, settings.anomaly)
+        except ValueError as error:
+            raise ValueError(f"{self.path}: {error}") from None
         features = data.features
         if settings.preprocess in (None, "pca"):  # so that the columns' order changes no result
             features = features[sorted(features, key=lambda name: (normalize_text(name), name))]
-        self.rows, self.labels, self.groups = features.to_numpy(), data.labels, data.groups
+        self.rows, self.groups = features.to_numpy(), data.groups
         normal_count, anomaly_count = np.bincount(self.labels, minlength=2)
         if normal_count < _MIN_NORMAL_ROWS or anomaly_count < 1 + reserve_validation:
             raise ValueError(
                 f"{self.path} has {normal_count} normal rows and {anomaly_count} anomalies; the "
                 f"study needs at least {_MIN_NORMAL_ROWS} and 1, or 2 with a sweep or curves."
             )
-        parts = (self._draw_indices(seed, normal_count) for seed in range(seed_count))
+        self._pools: dict[int, np.ndarray] = {}
+        parts = (self._draw_indices(seed, len(self.rows)) for seed in range(seed_count))
         self.max_train_count = min(len(train) for train, _, _ in parts)
 
     def clip_shape(self, n_train: int, n_features: int) -> tuple[int, int]:
@@ -150,14 +158,15 @@ class LabelledTable:
     def _draw_from_pools(
         self, seed: int, n_train: int, normal: np.ndarray, anomalies: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Assign whole groups to four pools: test, validation, and two for training."""
+        """Assign whole groups to four pools: 0 for test, 1 for validation, 2 and 3 for training."""
         settings, count = self.settings, self.training_row_count
-        groups = np.arange(count) if self.groups is None else self.groups[:count]
-        pools = np.zeros(len(self.labels), int)  # which a test file's rows keep
-        folds = StratifiedGroupKFold(4, shuffle=True, random_state=derive_seed(seed, "pools"))
-        for pool, (_, indices) in enumerate(folds.split(groups, self.labels[:count], groups)):
-            is_used = self.reserve_validation if pool == 1 else not settings.test_path
-            pools[indices] = pool if is_used else 2
+        if seed not in self._pools:
+            groups = None if self.groups is None else self.groups[:count]
+            folds = assign_folds(self.labels[:count], groups, 4, derive_seed(seed, "pools"))
+            folds[folds == 0] = 2 if settings.test_path else 0
+            folds[folds == 1] = 1 if self.reserve_validation else 2
+            self._pools[seed] = np.pad(folds, (0, len(self.labels) - count))  # a test file's are 0
+        pools = self._pools[seed]
         test, validation = (
             np.append(
                 normal[pools[normal] == pool][: settings.test_normal],
@@ -176,24 +185,33 @@ class LabelledTable:
         return normal[pools[normal] > 1][:n_train], test, validation
 
 
-def read_tables(
-    settings: DataSection, path: Path, root: Path, **options: Any
-) -> tuple[Dataset, int]:
+def assign_folds(
+    y: np.ndarray, groups: np.ndarray | None, count: int, seed: int, *, is_stratified: bool = True
+) -> np.ndarray:
+    """Return each row's fold. A group stays in one, and if stratified the classes are balanced."""
+    classes = (KFold, StratifiedKFold) if groups is None else (GroupKFold, StratifiedGroupKFold)
+    splitter = classes[is_stratified](count, shuffle=True, random_state=seed)
+    folds = np.zeros(len(y), int)
+    for fold, (_, test) in enumerate(splitter.split(y, y, groups)):
+        folds[test] = fold
+    return folds
+
+
+def read_tables(settings: DataSection, path: Path, root: Path) -> tuple[Dataset, int]:
     """Return the rows of `path` followed by those of any test file, and the number of the first."""
-    data = load_dataset(path, settings.label, settings.group, **options)
+    data = load_dataset(path, settings.label, settings.group)
     if not settings.test_path:
         return data, len(data.labels)
-    test_path, columns = root / settings.test_path, data.features.columns
-    test = load_dataset(test_path, settings.label, settings.group, features=columns, **options)
+    test_path, groups = root / settings.test_path, None
+    test = load_dataset(test_path, settings.label, settings.group, features=data.features.columns)
     if extra := [n for n, kind in test.unused.items() if kind == "number" and n not in data.unused]:
         raise ValueError(f"{test_path} has the columns {extra}, which {path} lacks.")
-    groups = None if data.groups is None else np.append(data.groups, test.groups)
-    if groups is not None and (shared := sorted(set(data.groups) & set(test.groups))):
-        raise ValueError(f"{path} and {test_path} both have rows of the group {str(shared[0])!r}.")
-    features, labels = (
-        pd.concat([data.features, test.features]),
-        np.append(data.labels, test.labels),
-    )
+    if data.groups is not None and test.groups is not None:
+        groups = np.append(data.groups, test.groups)
+        if shared := np.intersect1d(data.groups, test.groups).tolist():
+            raise ValueError(f"{path} and {test_path} both have rows of the group {shared[0]!r}.")
+    features = pd.concat([data.features, test.features])
+    labels = np.append(data.labels, test.labels)
     return Dataset(features, labels, groups, data.unused), len(data.labels)
 
 
@@ -221,7 +239,8 @@ def preprocess_rows(
 
 def save_splits(splits: Sequence[Any], path: Path) -> None:
     """Write data classes of arrays and plain values as one NumPy archive."""
-    arrays, records = {}, []
+    arrays: dict[str, Any] = {}
+    records = []
     for index, split in enumerate(splits):
         values = {name: v for name, v in vars(split).items() if not isinstance(v, np.ndarray)}
         arrays |= {f"{index}/{name}": v for name, v in vars(split).items() if name not in values}

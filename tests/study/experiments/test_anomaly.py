@@ -421,3 +421,14 @@ def test_curves_equal_scikit_learn():
     expected = [1 - false_alarms[recalls >= level - 1e-9].min() for level in curve["efficiency"]]
     assert curve["rejection"].tolist() == pytest.approx(expected)
     assert curve["precision"].mean() == pytest.approx(average_precision_score(labels, scores))
+
+
+def test_training_file_needs_no_anomaly(study_directory):
+    write_table(study_directory.root / "data/own/train.csv", anomaly_count=0)
+    write_table(study_directory.root / "data/own/test.csv", row_count=30, anomaly_count=20)
+    table = {"path": "data/own/train.csv", "test_path": "data/own/test.csv", "label": "fraud"}
+    study_directory.use_one_split(500).set({"table": table | {"anomaly": "yes"}}).run_stages(
+        "prepare"
+    )
+    (split,) = api.load_splits(study_directory.study)
+    assert (len(split.train), split.labels.tolist()) == (70, [1] * 20 + [0] * 10)

@@ -165,6 +165,6 @@ class SupervisedSettings(StudySection):
     seeds: Seeds = 2
     folds: _FoldCount = 5
     inner_folds: _FoldCount = 3
-    train_fractions: list[Annotated[float, Field(gt=0, lt=1)]] = Field([0.25, 0.5])
-    features: list[Count] = Field([2, 4])
+    train_fractions: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[0.25, 0.5])
+    features: list[Count] = Field(default=[2, 4])
     check_rows: Annotated[int, Field(ge=0, le=2000)] = 300
