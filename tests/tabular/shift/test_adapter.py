@@ -103,6 +103,17 @@ def test_shifted_class_of_overlapping_classes_keeps_accuracy(offsets, target_cla
         assert (model.method_, after) == ("none", before) and "class mix" in model.reason_
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_shifted_class_with_skewed_column_keeps_accuracy(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.append(np.arange(300) % 3 == 0, np.ones(120, bool))
+    X = rng.normal(size=(420, 3))
+    X[:, 0] = np.exp(np.where(labels, 1.5 + 1.2 * X[:, 0], 0.7 * X[:, 0]))
+    source, target = X[:300], X[300:] + X[:300].std(axis=0) * [1, 0.5, -0.5]
+    before = fit_baseline(source, labels[:300]).score(target, labels[300:])
+    assert fit_adapter(source, labels[:300], target).score(target, labels[300:]) >= before - 0.15
+
+
 def test_mixed_columns_select_coral():
     rng = np.random.default_rng(0)
     labels = np.arange(1600) % 4

@@ -92,9 +92,11 @@ class Ensemble:
         logs[support_rows, vectors] = -np.inf
         sums = np.empty((len(logs), self.coefficients.shape[1]))
         for member, alphas in enumerate(self.coefficients.T):
-            terms = logs if alphas.all() else logs[:, alphas > 0]
+            # A single SVM uses every support vector, so its terms need no copy.
+            terms = logs if sums.shape[1] == 1 else logs[:, alphas > 0]
             largest = terms.max(axis=1)
-            terms = np.maximum(terms - largest[:, None], _MIN_EXPONENT)
+            terms -= largest[:, None]
+            np.maximum(terms, _MIN_EXPONENT, out=terms)
             sums[:, member] = largest + np.log(np.exp(terms, out=terms) @ alphas[alphas > 0])
         sums[support_rows] -= np.log1p(-self.coefficients[vectors])
         return sums

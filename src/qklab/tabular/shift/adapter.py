@@ -175,7 +175,7 @@ class DomainAdapter(ClassifierMixin, BaseEstimator):
         if self.method == "coral":
             correction = selector.search.match_covariance(correction, correction.mix)
         if self.method == "rotation":
-            correction = selector.search.match_rotation(correction)
+            correction = selector.search.match_rotation()
         reason = f'method="{self.method}" was requested'
         return Selection(
             self.method,
@@ -222,8 +222,6 @@ def _get_tca_reason(tca: TCA, selection: Selection, selector: Selector) -> str |
     """Return the reason to prefer `tca` to `selection`, or `None`."""
     if selection.method == "tca":
         return selection.reason
-    if not selection.explains_shift:
-        return "no affine correction explains the shift, and no change of the class mix is evident"
     labels = selector.model.labels
     embedded = fit_classifier(_embed_rows(tca, selector.model.rows), labels)
     before, after = selector.is_correct_on_source, embedded.predict(None) == labels

@@ -41,15 +41,17 @@ class ClassModel:
         """Return the effective sample size of the source when it is reweighted to `mix`."""
         return float(1 / np.sum(mix**2 / self.counts))
 
-    def estimate_mix(self, rows: np.ndarray, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Refine `mix` by expectation maximization; also return each row's log-likelihood."""
+    def estimate_mix(
+        self, rows: np.ndarray, mix: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Refine `mix` by EM; also return each row's log-likelihood from before its `scale`."""
         log_densities = self._compute_log_densities(rows[:, self.is_dense])
         peaks = log_densities.max(axis=1)
         densities = np.exp(log_densities - peaks[:, None]) + 1e-200
         mix = 0.99 * mix + 0.01 * self.prior
         for _ in range(5):
             mix = mix * (1 / (densities @ mix) @ densities) / len(rows)
-        return mix, peaks + np.log(densities @ mix)
+        return mix, peaks + np.log(densities @ mix) + np.log(scale[self.is_dense]).sum()
 
     def _compute_log_densities(self, rows: np.ndarray) -> np.ndarray:
         """Return shape (row, class), up to a constant."""

@@ -52,10 +52,8 @@ class CorrectionSearch:
         self.is_constant = np.ptp(target, axis=0) <= 1e-12 * np.abs(self.mean)
         deviations = (target - self.mean) / np.sqrt(np.where(self.is_constant, 1, self.variance))
         self.kurtosis = np.mean(deviations**4, axis=0)
-
-    def fit_identity(self) -> Correction:
-        mix, log_likelihoods = self.model.estimate_mix(self.target, self.model.prior)
-        return Correction(np.ones_like(self.mean), np.zeros_like(self.mean), mix, log_likelihoods)
+        ones = np.ones_like(self.mean)
+        self.identity = Correction(ones, 0 * ones, *model.estimate_mix(target, model.prior, ones))
 
     def match_columns(self, mix: np.ndarray) -> Correction:
         """Match each column's mean and variance to those of the source reweighted to `mix`.
@@ -87,18 +85,17 @@ class CorrectionSearch:
             np.log1p(origin_evidence) + np.log1p(origin_distance * scale_error / mean_error) / 2,
         )
         change = float(np.sum(np.log1p(scale_evidence) + offset_cost))
-        mix, log_likelihoods = self.model.estimate_mix(self.target * scale + offset, mix)
-        log_likelihoods += np.log(scale[self.model.is_dense]).sum()
+        mix, log_likelihoods = self.model.estimate_mix(self.target * scale + offset, mix, scale)
         return Correction(scale, offset, mix, log_likelihoods, change)
 
-    def search_columns(self, identity: Correction) -> list[Correction]:
+    def search_columns(self) -> list[Correction]:
         """Return the fixed points of `match_columns` from several class mixes, the best first."""
         prior = self.model.prior
         vertices = np.eye(len(prior))
         starts = [*vertices, *(0.7 * vertices + 0.3 * prior)]
         screened = [self._iterate(mix, _SCREENING_STEPS) for mix in starts]
         screened.sort(key=lambda correction: -correction.log_posterior)
-        mixes = [prior, identity.mix, *(c.mix for c in screened[:_REFINED_STARTS])]
+        mixes = [prior, self.identity.mix, *(c.mix for c in screened[:_REFINED_STARTS])]
         refined = [self._iterate(mix, _REFINEMENT_STEPS) for mix in mixes]
         return sorted(refined + screened, key=lambda correction: -correction.log_posterior)
 
@@ -119,10 +116,10 @@ class CorrectionSearch:
         matrix = _compute_root(target @ basis, ridge, -1) @ _compute_root(source @ basis, ridge, 1)
         return replace(columns, mixing=(center, basis, (matrix - np.eye(len(matrix))) @ basis.T))
 
-    def match_rotation(self, identity: Correction) -> Correction:
-        """Add a rotation about the source's mean to `identity`."""
+    def match_rotation(self) -> Correction:
+        """Return a rotation about the source's mean."""
         rotation, basis = fit_rotation(self.model.rows, self.target), np.eye(len(self.mean))
-        return replace(identity, mixing=(np.zeros(len(basis)), basis, rotation - basis))
+        return replace(self.identity, mixing=(np.zeros(len(basis)), basis, rotation - basis))
 
     def _iterate(self, mix: np.ndarray, step_count: int) -> Correction:
         best = latest = self.match_columns(mix)

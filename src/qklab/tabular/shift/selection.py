@@ -18,8 +18,8 @@ _MAX_FITTED_GAP = 1.5
 _MAX_RESIDUAL_FRACTION = 0.1
 _MAX_STANDARDIZED_FRACTION = 0.15
 _MAX_CHANGE_RATIO = 1.5
-# Log posteriors tie within their sampling error, plus the class densities' error in nats a row.
-_TIE_ERRORS, _MODEL_ERROR = 1.5, 0.25
+_TIE_ERRORS, _MODEL_ERROR = 1.5, 0.25  # in standard errors, and in nats a row
+_MODEL_KURTOSIS = 4.5  # of the class densities
 _MAX_DISTANCE_RATIO = 0.75
 _MAX_ROTATED_DISTANCE_RATIO = 0.95
 _MAX_ROTATED_COLUMNS = 100
@@ -32,14 +32,13 @@ _MAX_EQUAL_MIX_DISTANCE = 0.12
 class Selection:
     """A method and its correction.
 
-    `explains_shift` is whether the corrected gap is within sampling error, `allows_tca` whether TCA
-    may replace the correction, and `weights_votes` whether the class mix weights the neighbors.
+    `allows_tca` is whether TCA may replace the correction, and `weights_votes` whether the class
+    mix weights the neighbors.
     """
 
     method: str
     correction: Correction
     reason: str
-    explains_shift: bool = True
     is_ambiguous: bool = False
     allows_tca: bool = False
     weights_votes: bool = False
@@ -64,13 +63,13 @@ class Selector:
         self.search = CorrectionSearch(self.model, target, origin)
         self.meter, self.classifier = GapMeter(source, labels), fit_classifier(source, labels)
         self.unadapted_labels = self.classifier.predict(target)
-        self.identity = self.search.fit_identity()
+        self.identity = self.search.identity
         self.standardization = self.search.match_columns(self.model.prior)
         self.initial_gap = self.measure_gap(self.identity)
 
     @cached_property
     def column_corrections(self) -> list[Correction]:
-        return self.search.search_columns(self.identity)
+        return self.search.search_columns()
 
     def measure_gap(self, correction: Correction) -> Gap:
         return self.meter.measure_gap(correction.apply(self.target))
@@ -85,15 +84,13 @@ class Selector:
         """`_measure_distance` with each half of the rows under a rotation fitted on the other."""
         if self.target.shape[1] > _MAX_ROTATED_COLUMNS:
             return np.inf
-        halves = self.target[::2], self.target[1::2]
-        rotated = [
-            rows @ fit_rotation(self.model.rows, other) for rows, other in permutations(halves)
-        ]
-        return self._measure_row_distance(np.vstack(rotated))
+        folds = permutations([self.target[::2], self.target[1::2]])
+        rotated = [rows @ fit_rotation(self.model.rows, other) for rows, other in folds]
+        return self.classifier.kneighbors(np.vstack(rotated), 1)[0].mean()
 
     @cached_property
     def _rotation(self) -> Selection:
-        correction = self.search.match_rotation(self.identity)
+        correction = self.search.match_rotation()
         reason = "it brings rows that it was not fitted on nearer to the source's"
         is_similar = self._is_similar(self.measure_gap(correction).mix)
         return Selection("rotation", correction, reason, weights_votes=not is_similar)
@@ -101,11 +98,13 @@ class Selector:
     def select_correction(self) -> Selection:
         """Return the least change that explains the shift, or else the safest one."""
         selection = self._select_affine_correction()
-        # Where neighbors cannot separate the classes, an apparent change of mix is unreliable.
+        return replace(selection, allows_tca=True) if self._is_mix_unreliable else selection
+
+    @cached_property
+    def _is_mix_unreliable(self) -> bool:
+        """Whether neighbors cannot separate the classes, and an equal mix nearly closes the gap."""
         is_inseparable = self.is_correct_on_source.mean() < 0.5
-        if is_inseparable and self._closes_gap(self.standardization, _MAX_STANDARDIZED_FRACTION):
-            return replace(selection, allows_tca=True)
-        return selection
+        return is_inseparable and self._closes_gap(self.standardization, _MAX_STANDARDIZED_FRACTION)
 
     def estimate_worst_loss(self, labels: np.ndarray) -> float:
         """Return how much accuracy the target's `labels` may lose against no correction.
@@ -118,14 +117,23 @@ class Selector:
         fitting = list(filter(self._closes_gap, [self.identity, *self.column_corrections, *fixed]))
         best = max(fitting, key=lambda correction: correction.log_posterior, default=self.identity)
         losses, rows = [0.0], np.arange(len(labels))
-        for alternative in fitting:
-            error = (best.log_likelihoods - alternative.log_likelihoods).std() * len(rows) ** 0.5
-            tolerance = _TIE_ERRORS * error + _MODEL_ERROR * len(rows)
-            if best.log_posterior - alternative.log_posterior < tolerance:
-                votes = self.classifier.predict_proba(alternative.apply(self.target))
-                posterior = normalize((votes + 0.01) * alternative.mix / prior, "l1")
-                losses.append(np.mean(posterior[rows, unadapted] - posterior[rows, labels]))
+        histograms = [np.bincount(y, minlength=len(prior)) / len(y) for y in (unadapted, labels)]
+        for other in (correction for correction in fitting if self._is_tied(correction, best)):
+            votes = self.classifier.predict_proba(other.apply(self.target))
+            posterior = normalize((votes + 0.01) * other.mix / prior, "l1")
+            # The votes favor their own classifier, so only a loss that the mix implies counts.
+            before, after = np.minimum(histograms, other.mix).sum(axis=1)
+            loss = np.mean(posterior[rows, unadapted] - posterior[rows, labels])
+            losses.append(min(loss, before - after))
         return max(losses)
+
+    def _is_tied(self, other: Correction, best: Correction) -> bool:
+        """Allow for sampling error, and for the densities' error, which grows with heavy tails."""
+        differences = best.log_likelihoods - other.log_likelihoods
+        kurtosis = self.model.compute_moments(other.mix)[2][self.model.is_dense].max()
+        error = _TIE_ERRORS * differences.std() / np.sqrt(len(differences))
+        error += _MODEL_ERROR * (1 + np.log(max(kurtosis / _MODEL_KURTOSIS, 1)))
+        return best.log_posterior - other.log_posterior < error * len(differences)
 
     def _select_affine_correction(self) -> Selection:
         gap = self.initial_gap
@@ -136,10 +144,8 @@ class Selector:
             reason += ", so only the votes are weighted by that mix"
             return Selection("none", self.identity, reason, weights_votes=True)
         best = self.column_corrections[0]
-        other_distance = min(
-            map(self._measure_distance, (self.identity, best, self.standardization))
-        )
-        is_nearest = self._rotated_distance < _MAX_ROTATED_DISTANCE_RATIO * other_distance
+        distance = min(map(self._measure_distance, (self.identity, best, self.standardization)))
+        is_nearest = self._rotated_distance < _MAX_ROTATED_DISTANCE_RATIO * distance
         if is_nearest and (
             self._closes_gap(self._rotation.correction) or not self._closes_gap(best)
         ):
@@ -188,15 +194,10 @@ class Selector:
             "may have changed, so the rows stay as they are"
         )
         is_equal_mix = self._compute_mix_distance(gap.mix) < _MAX_EQUAL_MIX_DISTANCE
-        allows_tca = is_equal_mix or self._is_nearer(self.standardization)
-        return Selection(
-            "none",
-            self.identity,
-            reason,
-            explains_shift=False,
-            is_ambiguous=not allows_tca,
-            allows_tca=allows_tca,
-        )
+        if is_equal_mix or self._is_mix_unreliable or self._is_nearer(self.standardization):
+            reason = "no affine correction explains the shift, and the class mix seems unchanged"
+            return Selection("tca", self.identity, reason, allows_tca=True)
+        return Selection("none", self.identity, reason, is_ambiguous=True)
 
     def _closes_gap(self, correction: Correction, fraction: float = _MAX_RESIDUAL_FRACTION) -> bool:
         limit = max(_MAX_FITTED_GAP, fraction * self.initial_gap.significance)
@@ -208,11 +209,8 @@ class Selector:
         return after < _MAX_DISTANCE_RATIO * before
 
     def _measure_distance(self, correction: Correction) -> float:
-        return self._measure_row_distance(correction.apply(self.target))
-
-    def _measure_row_distance(self, rows: np.ndarray) -> float:
-        """Return the mean distance from each of `rows` to the nearest source row."""
-        return self.classifier.kneighbors(rows, 1)[0].mean()
+        """Return the mean distance from each corrected row to the nearest source row."""
+        return self.classifier.kneighbors(correction.apply(self.target), 1)[0].mean()
 
     def _is_similar(self, mix: np.ndarray) -> bool:
         return self._compute_mix_distance(mix) < _MAX_SIMILAR_MIX_DISTANCE
