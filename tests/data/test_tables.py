@@ -392,8 +392,8 @@ def test_load_dataset_names_row_of_missing_label(write_file, labels):
 
 def test_load_dataset_reads_features_of_training_file(write_file):
     path = write_file("y,B,a\nok,1,2.5\nfraud,3,4.5\n")
-    data = load_dataset(path, "y", features=["a", "b"], is_anomaly_label=True)
+    data = load_dataset(path, "y", features=["a", "b"])
     assert data.features.to_dict("list") == {"a": [2.5, 4.5], "b": [1, 3]}
-    assert data.labels.tolist() == [0, 1]
+    assert data.labels.tolist() == ["ok", "fraud"]
     with pytest.raises(ValueError, match="no column is named 'c'"):
         load_dataset(path, "y", features=["a", "c"])

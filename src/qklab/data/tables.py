@@ -222,13 +222,11 @@ def load_dataset(
     group: str | None = None,
     *,
     features: Iterable[str] | None = None,
-    is_anomaly_label: bool = False,
-    anomaly: object = None,
 ) -> Dataset:
     """Return a table's numeric features in file order, its labels and its groups.
 
-    The labels are integers, floats or lowercase strings; with `is_anomaly_label` they are flags, as
-    in `load_labelled`. `features` names the columns to read, such as those of a training file.
+    The labels are integers, floats or lowercase strings. `features` names the columns to read,
+    such as those of a training file.
     """
     table = Table(path)
     excluded = [table.resolve_name(name) for name in (label, group) if name is not None]
@@ -239,9 +237,7 @@ def load_dataset(
     used = {*excluded, *map(table.resolve_name, frame)}
     return Dataset(
         frame,
-        table.read_anomaly_labels(label, anomaly)
-        if is_anomaly_label
-        else table.read_targets(label),
+        table.read_targets(label),
         None if group is None else table.read_labels(group).to_numpy(str),
         {name: column.kind for name, column in table.columns.items() if name not in used},
     )
