@@ -71,7 +71,7 @@ def fit_recipe_1(
 
     normal = np.arange(len(X))
     if not novelty:
-        scores = sum(np.arcsinh(fit_scorer(settings, 3, 12)[1]) for settings in _SCREENS)
+        scores = np.arcsinh([fit_scorer(settings, 3, 12)[1] for settings in _SCREENS]).sum(axis=0)
         normal = normal[~find_highest(scores)]
     sizes = [max(2, int(fraction * len(normal))) for fraction in (0.75, 0.95)]
     scorers, view_scores = zip(*(fit_scorer(s, *sizes) for s in _SCORERS), strict=True)

@@ -131,9 +131,8 @@ class NumericModel:
             features = whitened.features
             radii = compute_radii(compute_distances(features, features, whitened.settings.metric))
             trimmed = normal[~find_highest(radii, _TRIMMED_FRACTION)[normal]]
-        scorers, view_scores = zip(
-            first.fit_scorer(normal), whitened.fit_scorer(trimmed), strict=True
-        )
+        fits = [first.fit_scorer(normal), whitened.fit_scorer(trimmed)]
+        scorers, view_scores = zip(*fits, strict=True)
         model = cls(list(scorers), np.array([1.0, 0.0]), 0.45 if novelty else 0.65, X[normal])
         scores = model.combine_scores(view_scores)
         if not len(clustered):
