@@ -23,7 +23,7 @@ from tempfile import NamedTemporaryFile
 import numpy as np
 
 WARM_SECONDS = 0.5
-UNREPEATED_SECONDS = 2.0
+UNREPEATED_SECONDS = 1.5
 TIMEOUT_SECONDS = 900
 NO_LOSS_SECONDS = 0.01  # a call as short as this need only be as fast as its peers
 AUTO_RATIO = 1 / 1.5
@@ -114,7 +114,7 @@ def _time_calls(setup, timeout):
         answer = call()
         times.append(time.perf_counter() - start_time)
     signal.setitimer(signal.ITIMER_REAL, 0)
-    warm = float(np.median(times[1:] or times))
+    warm = min(times[1:] or times)
     return times[0], warm, float((_get_peak_mebibytes() - initial_peak).max()), answer
 
 

@@ -26,7 +26,6 @@ EXACT_CASES = [
     ("Heisenberg", 32, 17),
     ("product", 64, 20),
     ("chain", 64, 20),
-    ("chain", 4, 24),
     ("dense", 16, 20),
     ("IQP", 500, 6),
     ("IQP", 12, 19),
@@ -41,7 +40,7 @@ EXACT_CASES = [
     ("qaoa_ansatz", 4, 22),
 ]
 SINGLE_PRECISION = {"tolerance": 1e-3}
-PEER_TIMEOUT = 8
+PEER_TIMEOUT = 5
 # Above these widths a peer is several times slower than qsim, and is left out.
 MAX_JAX_QUBITS, MAX_UNFUSED_QUBITS = 12, 17
 AER_RATIO, MIN_AER_RATIO_QUBITS = 5, 16

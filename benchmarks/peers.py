@@ -1,6 +1,7 @@
 """The best ways of running the feature maps on Aer, PennyLane and qiskit-machine-learning."""
 
 import numpy as np
+import pennylane as qml
 from feature_maps import build_plain_circuit, compute_gram_matrix
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
 from qiskit.circuit import Parameter
@@ -34,8 +35,6 @@ def build_aer(n_qubits, gates, angles):
 
 
 def build_lightning(n_qubits, gates, angles):
-    import pennylane as qml
-
     names = {"h": "Hadamard", "cx": "CNOT", "rxx": "IsingXX", "ryy": "IsingYY", "rzz": "IsingZZ"}
 
     @qml.qnode(qml.device("lightning.qubit", wires=n_qubits), diff_method=None)

@@ -9,7 +9,7 @@ from qklab.utils.compilation import njit
 from qklab.utils.threads import get_thread_count, limit_blas_threads
 
 # Idle BLAS threads spin and slow the simulator, which only a larger product makes up for.
-_MIN_THREADED_MULTIPLICATIONS = 1e8
+_MIN_THREADED_MULTIPLICATIONS = 2e7
 
 
 def compute_inner_products(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
