@@ -170,6 +170,8 @@ def run_case(case):
     ours = measure_setup(case.ours)
     peers = _measure_contenders(case, case.peers, ours, case.timeout)
     simulators = _measure_contenders(case, case.simulators, ours, 1 + 1.5 * ours.first)
+    # The first process of a case is often slower, so "auto" is timed again beside its choices.
+    auto = measure_setup(case.ours) if simulators else ours
     cell, targets = f"{format_duration(ours.warm)}, {ours.mebibytes:,.0f} MiB", []
     if ours.warm > (case.seconds or np.inf) or ours.mebibytes > (case.mebibytes or np.inf):
         cell += " **missed**"
@@ -184,7 +186,7 @@ def run_case(case):
         f"{name} {_format_ratio(timing, ours, max(case.peer_ratios.get(name, 0), target or 0))}"
         for (name, timing), target in zip_longest(peers, [ratio][: len(peers)])
     ]
-    best = [f"{name} {_format_ratio(timing, ours, AUTO_RATIO)}" for name, timing in simulators[:1]]
+    best = [f"{name} {_format_ratio(timing, auto, AUTO_RATIO)}" for name, timing in simulators[:1]]
     cells = [cell], ratios[:1], targets, ratios[1:], best
     return [case.feature, case.size, *map(", ".join, cells)]
 

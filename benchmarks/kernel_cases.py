@@ -1,5 +1,6 @@
 """Kernel matrices and estimators where a statevector fits, against other simulators."""
 
+import multiprocessing
 import os
 import signal
 from functools import partial
@@ -51,6 +52,12 @@ def draw_problem(name, row_count, n_qubits):
     return circuit, 0.3 * np.random.default_rng(0).normal(size=(row_count, circuit.num_parameters))
 
 
+def describe_in_fork(circuit, X):
+    """The transpiler starts threads, and a later fork would wait for them forever."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(describe_circuit, (circuit, X))
+
+
 def set_up_jax(function_name, *arguments):
     return getattr(import_module("jax_peer"), function_name)(*arguments)
 
@@ -77,7 +84,7 @@ def allow_refusal(setup):
 
 def build_exact_case(name, row_count, n_qubits):
     circuit, X = draw_problem(name, row_count, n_qubits)
-    description = describe_circuit(circuit, X)
+    description = describe_in_fork(circuit, X)
     others = {
         "qsim": ExternalSetup("external_peers:build_qsim", *description, **SINGLE_PRECISION),
         "Aer": partial(peers.build_aer, *description),
@@ -108,7 +115,7 @@ def compute_decorrelation(answer, reference):
 
 def build_model_case(name, row_count, n_qubits, peer_name):
     circuit, X = draw_problem(name, row_count, n_qubits)
-    arguments = peer_name.lower(), row_count // 2, *describe_circuit(circuit, X)
+    arguments = peer_name.lower(), row_count // 2, *describe_in_fork(circuit, X)
     return Case(
         f"One-class SVM, fit and score, `{name}`",
         format_shape(X),
@@ -121,7 +128,7 @@ def build_model_case(name, row_count, n_qubits, peer_name):
 
 def build_projected_case(name, row_count, n_qubits):
     circuit, X = draw_problem(name, row_count, n_qubits)
-    description = describe_circuit(circuit, X)
+    description = describe_in_fork(circuit, X)
     peer = ExternalSetup("external_peers:set_up_projected", *description, tolerance=0.01)
     return Case(
         f"Projected kernel, `{name}`",

@@ -95,7 +95,9 @@ class MPSSimulator(Simulator):
             return math.inf
         bonds = _bound_bonds(circuit)
         if bonds.max() > costs.MAX_UNPROBED_BOND and len(job.rows):
-            limit = costs.find_bond_limit(job, program, bonds, max_seconds, DEFAULT_BOND_LIMIT)
+            # Few bonds reach the cap, so it is raised where one row is a small part of the job.
+            seconds = max_seconds * min(4, 1 + job.row_count / 8)
+            limit = costs.find_bond_limit(job, program, bonds, seconds, DEFAULT_BOND_LIMIT)
             row = job.rows[np.abs(job.rows).sum(axis=1).argmax()]
             with limit_blas_threads():
                 state = limit and _evolve_row(
