@@ -129,7 +129,9 @@ def test_stored_values_are_keyed_by_all_that_shapes_them(tmp_path):
         block_count = len(list(tmp_path.rglob("*.npz")))
         kernel = create_kernel(noisy_simulator(0.1)).set_params(**changes)
         np.testing.assert_array_equal(kernel(ROWS), kernel.set_params(store=tmp_path)(ROWS))
-        assert (len(list(tmp_path.rglob("*.npz"))) > block_count) == bool(changes)
+        # Without a backend, so small a kernel is faster to compute than to store.
+        is_new = bool(changes) and changes != {"backend": None}
+        assert (len(list(tmp_path.rglob("*.npz"))) > block_count) == is_new
 
 
 def compute_key(backend, label=None, unit="ns", **settings):

@@ -1,7 +1,6 @@
 """The contract of `Simulator`, for every implementation, against Qiskit's `Statevector`."""
 
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from support import create_simulator, qiskit_kernel
 from qklab import amplitude_map, iqp_map
 from qklab.circuits.keys import KeyedCircuit
 from qklab.circuits.overlap import build_basis_measurement, build_overlap_test
+from qklab.simulation.noise.circuit import NoisyCircuit
 from qklab.simulation.noise.simulator import DensityMatrixSimulator
 from qklab.simulation.registry import SIMULATORS
 
@@ -42,10 +42,8 @@ def prepare_states(name, circuit, test=None):
         if circuit.name == "amplitudes":
             pytest.skip("a circuit that exists only once it is bound runs on Aer itself")
         measured = build_overlap_test(circuit, test) if test else build_basis_measurement(circuit)
-        transpiled = SimpleNamespace(
-            circuit=measured, template=measured, key=KeyedCircuit(measured).key
-        )
-        simulator = DensityMatrixSimulator(transpiled, NoiseModel(), keyed, test)
+        noisy = NoisyCircuit(measured, NoiseModel(), measured.parameters, circuit.num_parameters)
+        simulator = DensityMatrixSimulator([noisy], test)
     else:
         simulator = create_simulator(name)
     rows = np.random.default_rng(0).normal(size=(9, circuit.num_parameters))

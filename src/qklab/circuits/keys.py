@@ -52,10 +52,10 @@ def _describe_custom_gate(gate: Instruction, probe_gates: bool) -> list:
         definition = None
     if definition is not None:
         return [*parts, compute_circuit_key(definition, probe_gates)]
-    if hasattr(gate, "__array__") and not gate.is_parameterized():
-        return [*parts, gate.to_matrix().tolist()]
     if not isinstance(gate, Instruction):
         return [*parts, repr(gate)]
+    if hasattr(gate, "__array__") and not gate.is_parameterized():
+        return [*parts, gate.to_matrix().tolist()]
     return [*parts, gate.base_class.__qualname__, *(_probe_gate(gate) if is_probed else ())]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit_machine_learning.algorithms import QSVC
+from sklearn import config_context
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -271,10 +272,14 @@ def test_fit_regressor_selects_informative_column(loss, is_integer, shots):
         (BaggingRegressor, SVR, np.sin(X[:, 0]), np.sin(X_TEST[:, 0])),
     ],
 )
-def test_fit_bagged_svm_matches_single_svm(ensemble_class, svm_class, targets, test_targets):
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_fit_bagged_svm_matches_single_svm(
+    ensemble_class, svm_class, targets, test_targets, is_routed
+):
     ensemble = ensemble_class(svm_class(kernel=FidelityKernel(ry_map)), 5, random_state=0)
-    trainer = KernelTrainer(ensemble, max_iter=30, random_state=0).fit(X, targets)
-    assert trainer.score(X_TEST, test_targets) > 0.93
+    with config_context(enable_metadata_routing=is_routed):
+        trainer = KernelTrainer(ensemble, max_iter=30, random_state=0).fit(X, targets)
+        assert trainer.score(X_TEST, test_targets) > 0.93
 
 
 def test_fit_semi_supervised_estimator_ignores_unlabeled_rows():

@@ -14,7 +14,7 @@ from sklearn.semi_supervised import LabelPropagation, LabelSpreading, SelfTraini
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from qklab.execution.estimators import fit_atomically
 from qklab.kernels.binding import bind_kernel
@@ -300,6 +300,11 @@ def _bag_without_weights(estimator: Any) -> None:
     for owner in (estimator, *estimator.get_params().values()):
         if isinstance(owner, BaggingClassifier | BaggingRegressor) and owner.estimator is not None:
             owner.estimator = make_pipeline(owner.estimator)
+            # With routing, which importing skada enables, a pipeline passes weights to its steps.
+            is_routed = get_config()["enable_metadata_routing"]
+            for step in owner.estimator.get_params().values() if is_routed else ():
+                if hasattr(step, "fit") and has_fit_parameter(step, "sample_weight"):
+                    step.set_fit_request(sample_weight=False)
 
 
 def _group_rows(y: np.ndarray | None, row_count: int, task: str) -> list[np.ndarray]:
