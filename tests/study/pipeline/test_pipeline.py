@@ -146,7 +146,7 @@ def test_clone_computes_nothing_after_pull(study_directory, other_directory, tmp
     commit_all(study_directory)
     shutil.rmtree(other_directory.root)
     study_directory.run("git", "clone", ".", str(other_directory.root))
-    other_directory.run("dvc", "pull")
+    other_directory.run("dvc", "pull", "--with-deps", "evaluate")
     assert len(other_directory.list_blocks()) == len(study_directory.list_blocks()) > 0
     assert "papermill" not in other_directory.run("dvc", "repro", "evaluate")
     assert other_directory.run("git", "status", "--porcelain") == ""
